@@ -1,0 +1,1 @@
+"""Everything that reads our topics: agents, the alert consumer, the archiver and repair."""

@@ -1,0 +1,1 @@
+"""What every part shares: events, policy, context, rules, topics and the evidence store."""

@@ -1,0 +1,75 @@
+"""The audit event: one row of a polars frame, the same in batches, rules and evidence."""
+
+from typing import Final
+
+import polars as pl
+
+# What the rules read. Agents decode and keep only these.
+RULE_SCHEMA: Final = pl.Schema(
+    {
+        "event_time": pl.Datetime("us", "UTC"),
+        # The source's own id, or a hash of the content where it has none. Never null.
+        "event_id": pl.String,
+        # Folded, and `unknown` where the source names nobody. Never null.
+        "principal": pl.String,
+        # Spelled as Databricks spells it, as in `getTable`. Never null.
+        "action": pl.String,
+        # The folded name of what was read or changed; null where the event names nothing.
+        "object": pl.String,
+        # The further tables of an event that names several; otherwise null.
+        "more_objects": pl.List(pl.String),
+        # One of the outcomes below. Never null.
+        "outcome": pl.String,
+        "metastore_id": pl.String,
+    }
+)
+
+EVENT_SCHEMA: Final = pl.Schema(
+    {
+        **RULE_SCHEMA,
+        "service": pl.String,
+        "status_code": pl.Int32,
+        "workspace_id": pl.String,
+        # The whole event as one JSON object: the verbatim line of a JSON file, and for any other
+        # format the row written in the shape of system.access.audit.
+        "record": pl.String,
+    }
+)
+
+# A 2xx status, or a source that has no status column.
+OK: Final = "ok"
+# 401, 403 or 1004.
+DENIED: Final = "denied"
+FAILED: Final = "failed"
+# The request asked only what would happen.
+DRY_RUN: Final = "dry_run"
+# No response yet: Databricks logs a slow action twice, first without one.
+PENDING: Final = "pending"
+
+# Two rows that agree on these are one event. Real files reuse ids, hence the time; duplicates
+# are found within a partition, hence the principal.
+IDENTITY: Final = ("event_time", "event_id", "principal")
+
+# One event must fit a Kafka record even when it does not compress.
+MAX_RECORD_BYTES: Final = 800_000
+
+TIME_US: Final = pl.col("event_time").dt.epoch("us")
+
+
+def time_span(events: pl.DataFrame) -> tuple[int, int]:
+    """The earliest and latest time in a frame that is not empty."""
+    times = events["event_time"].to_physical()
+    return times[times.arg_min() or 0], times[times.arg_max() or 0]
+
+
+def unseen(events: pl.DataFrame, known: pl.LazyFrame) -> pl.DataFrame:
+    """The events that are not in `known`, each once. The first of two duplicates is kept."""
+    if events.is_empty():
+        return events
+    times = events["event_time"]
+    overlap = known.filter(pl.col("event_time").is_between(times.min(), times.max()))
+    rivals = overlap.select(IDENTITY).collect()
+    fresh = events.filter(pl.struct(IDENTITY).is_first_distinct())
+    if rivals.is_empty():
+        return fresh
+    return fresh.join(rivals, on=IDENTITY, how="anti", maintain_order="left")

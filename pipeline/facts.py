@@ -1,0 +1,48 @@
+"""Facts: what was granted, owned, tagged or joined, and since when."""
+
+from typing import Literal, NamedTuple
+
+Kind = Literal["grant", "owner", "tag", "member", "mask", "row_filter", "principal"]
+Op = Literal["add", "remove", "set", "listed", "loaded"]
+
+
+class Fact(NamedTuple):
+    """One statement about one object. Names are folded, and what does not apply is "".
+
+    ==========  =================  ===========  ================================
+    kind        object             subject      value
+    ==========  =================  ===========  ================================
+    grant       securable          grantee      privilege
+    owner       securable          owner
+    tag         securable, column  tag name     tag value ("" on `remove`)
+    member      group              member
+    mask        table              column       function
+    row_filter  table              function
+    principal   the principal      its type: user, group or service_principal
+    ==========  =================  ===========  ================================
+
+    `add` and `remove` are change events about one subject. The other three state the *whole* of
+    an object: all such facts of one kind, object and time replace what was known, and a lone one
+    with an empty subject says "nothing". `set` comes from an audit event, `listed` from a
+    snapshot whose time is known, and `loaded` from a snapshot that dates from its loading.
+    """
+
+    kind: Kind
+    op: Op
+    time_us: int
+    object: str
+    subject: str = ""
+    value: str = ""
+    object_type: str = ""
+    metastore_id: str = ""
+    # Who made the change, and the audit event that says so.
+    actor: str = ""
+    event_id: str = ""
+
+    @property
+    def is_snapshot(self) -> bool:
+        return self.op in ("listed", "loaded")
+
+    @property
+    def is_change(self) -> bool:
+        return self.op in ("add", "remove")

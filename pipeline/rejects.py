@@ -1,0 +1,42 @@
+"""A row or record that could not be used, kept with the reason."""
+
+import hashlib
+from typing import Any, NamedTuple
+
+REJECT_VERSION = 1
+# Even with every character escaped, this much fits a Kafka record.
+_TOPIC_TEXT_CHARS = 64_000
+
+
+class Reject(NamedTuple):
+    # A file's path, or `topic/partition`.
+    source: str
+    # The line in a text file (from 1), the row in any other file, or the Kafka offset.
+    line: int
+    # The cause, and the remedy where there is one.
+    reason: str
+    text: str
+
+    @property
+    def id(self) -> str:
+        """The same for the same bad row, so that a second replay stores nothing new."""
+        content = f"{self.source}\0{self.line}\0{self.text}".encode(errors="replace")
+        return hashlib.sha256(content).hexdigest()[:16]
+
+    def document(self, *, whole: bool) -> dict[str, Any]:
+        """The JSON form. The rejects file has the whole text, and the topic its start."""
+        text = self.text if whole else self.text[:_TOPIC_TEXT_CHARS]
+        return {
+            "schema": REJECT_VERSION,
+            "id": self.id,
+            "file": _printable(self.source),
+            "line": self.line,
+            "reason": _printable(self.reason[:2_000]),
+            "text": _printable(text),
+            "truncated": len(text) < len(self.text),
+        }
+
+
+def _printable(text: str) -> str:
+    """Bytes that were not text arrive as lone surrogates, which JSON cannot hold."""
+    return text.encode(errors="backslashreplace").decode()

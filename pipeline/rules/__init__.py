@@ -1,0 +1,1 @@
+"""The checks. Each is one file, and none touches Kafka, storage or a clock."""

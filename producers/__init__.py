@@ -1,0 +1,1 @@
+"""Everything that turns files and feeds into records on Kafka."""

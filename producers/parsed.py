@@ -1,0 +1,57 @@
+"""What a reader is told, and what it gives back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Final
+
+import polars as pl
+
+from pipeline.events import EVENT_SCHEMA
+from pipeline.facts import Fact
+from pipeline.rejects import Reject
+
+# Where `has_id` is false, `event_id` is a hash of the row's content. Staging then numbers the
+# repeats within each file, because identical rows without ids are separate events.
+PARSED_SCHEMA: Final = pl.Schema({**EVENT_SCHEMA, "has_id": pl.Boolean})
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    # When the rows were received. It dates undated snapshots, and bounds how new a row may be.
+    now_us: int
+    # The time of snapshots that have none of their own.
+    as_of_us: int | None = None
+    # The zone of times that name none.
+    timezone: str = "UTC"
+    # "dmy" or "mdy", for dates such as 03/04/2026.
+    date_order: str | None = None
+    # Our name for a column -> the file's header, for headers that cannot be guessed.
+    columns: Mapping[str, str] = field(default_factory=dict)
+    # The action of every row in an audit file that has no action column.
+    action: str | None = None
+    # The metastore of rows that name none.
+    metastore_id: str | None = None
+
+
+@dataclass
+class Parsed:
+    """One piece of one file, small enough to hold in memory.
+
+    Each row of the piece is in exactly one of `events`, `listed` and `rejects`.
+    """
+
+    source: str
+    # "audit", "grants", "owners", "tags", "groups", "masks" and so on.
+    kind: str
+    # What the file was taken for, in words: "system.access.audit as JSON Lines".
+    shape: str
+    events: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=PARSED_SCHEMA))
+    # The facts that those events state: a grant given, an owner changed, a member added.
+    changes: list[Fact] = field(default_factory=list)
+    # For each row of a snapshot, the facts that it states.
+    listed: list[tuple[Fact, ...]] = field(default_factory=list)
+    rejects: list[Reject] = field(default_factory=list)
+    # Choices made for the user that she should hear of, such as a title row passed over.
+    notes: list[str] = field(default_factory=list)
+    # How many of the file's stored bytes this piece covers, for the progress bar.
+    size: int = 0

@@ -1,0 +1,178 @@
+"""A command's side of the embedded broker: joining it, waiting for it and leaving it."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from auditline.broker import locks, ports
+from auditline.broker.folder import BrokerFolder, Ports
+from auditline.broker.java import java_command
+from auditline.broker.node import Node, node_properties, stored_cluster_id
+from auditline.broker.probe import answering_cluster
+from pipeline.errors import InputError, StorageError, UnreachableError
+
+READY_TIMEOUT_S = 120
+MAX_KEEPER_REPLACEMENTS = 3
+
+
+class Broker:
+    """A hold on the broker of one folder. Get one from `embedded_broker`."""
+
+    def __init__(self, folder: BrokerFolder, port: int) -> None:
+        self._folder = folder
+        self._replacements = 0
+        self.port = port
+        self.bootstrap = f"{ports.HOST}:{port}"
+
+    def wait_ready(self, timeout_s: float = READY_TIMEOUT_S) -> None:
+        """Block until Kafka answers an admin request. Raises UnreachableError if it will not."""
+        deadline = time.monotonic() + timeout_s
+        while True:
+            self.check()
+            # The id tells our broker from another that won a race for the port.
+            expected = stored_cluster_id(self._folder.path)
+            if expected and answering_cluster(self.port) == expected:
+                return
+            if time.monotonic() > deadline:
+                raise UnreachableError(
+                    f"The embedded broker did not answer on {self.bootstrap} within "
+                    f"{timeout_s:g} s. See {self._folder.log}, and try again when the machine is "
+                    "less busy, or name a cluster with --bootstrap."
+                )
+            time.sleep(0.02)
+
+    def check(self) -> None:
+        """Raise UnreachableError if the keeper gave up on Kafka; replace one that was killed.
+
+        Cheap, so a long command can call it every second. A return does not mean that Kafka is
+        ready: it may be restarting.
+        """
+        folder = self._folder
+        with _storage_errors(folder), locks.held(folder.gate_lock):
+            if folder.is_kept():
+                if folder.ports().broker == self.port:
+                    return
+                raise UnreachableError(
+                    f"The embedded broker stopped, and is now on port {folder.ports().broker} "
+                    f"and not {self.port}. Run the command again."
+                )
+            if failure := folder.failure():
+                raise UnreachableError(
+                    f"The embedded broker keeps failing: {failure} Its log is {folder.log}."
+                )
+            # A keeper that cannot even start would otherwise be replaced for ever.
+            if self._replacements == MAX_KEEPER_REPLACEMENTS:
+                raise UnreachableError(
+                    f"The embedded broker's keeper process ended {self._replacements + 1} times. "
+                    f"See {folder.log}, and check whether something kills it, such as a memory "
+                    "limit."
+                )
+            self._replacements += 1
+            _start_keeper(folder, java_command(), self.port)
+
+
+@contextmanager
+def embedded_broker(folder: Path, port: int | None = None) -> Iterator[Broker]:
+    """Use the broker of this folder, starting it if need be. Does not wait for Kafka.
+
+    If this is the last user, the JVM has exited by the time the block is left.
+    """
+    if port is not None and not 0 < port < 2**16:
+        raise InputError(f"{port} is not a port. Choose one from 1024 to 65535.")
+    files = BrokerFolder(folder)
+    with ExitStack() as stack:
+        with _storage_errors(files):
+            files.create()
+            java = java_command()
+            with locks.held(files.gate_lock):
+                # This blocks while a keeper is stopping Kafka.
+                stack.callback(_leave, files, locks.acquire(files.users_lock, locks.SHARED))
+                if not files.is_kept():
+                    _start_keeper(files, java, port)
+                running = files.ports().broker
+        if port not in (None, running):
+            raise InputError(
+                f"The broker in {files.path} is already running on port {running}, not {port}. "
+                "Leave the port out to share it, or stop the commands that use it."
+            )
+        yield Broker(files, running)
+
+
+def running_bootstrap(folder: Path) -> str | None:
+    """The address of this folder's broker if it is running or starting. Starts nothing."""
+    files = BrokerFolder(folder)
+    with _storage_errors(files):
+        if not files.keeper_lock.exists():
+            return None
+        with locks.held(files.gate_lock):
+            if files.is_kept() and not _is_deserted(files):
+                return f"{ports.HOST}:{files.ports().broker}"
+    return None
+
+
+def _start_keeper(folder: BrokerFolder, java: list[str], port: int | None) -> None:
+    """Call with the gate held."""
+    last = folder.ports()
+    with (
+        _reserve(port) if port else ports.reserve_preferring(last.broker) as broker,
+        ports.reserve_preferring(0 if last.controller == port else last.controller) as controller,
+        ExitStack() as stack,
+    ):
+        chosen = Ports(ports.hand_over(broker), ports.hand_over(controller))
+        folder.record_ports(chosen)
+        folder.clear_failure()
+        Node(folder.path, java).configure(node_properties(*chosen))
+        # Taken here and inherited, so that the broker counts as running before the gate opens.
+        lock = locks.acquire(folder.keeper_lock, locks.EXCLUSIVE)
+        stack.callback(os.close, lock)
+        reservations = [holder.fileno() for holder in (broker, controller) if holder.fileno() >= 0]
+        keeper = subprocess.Popen(
+            [sys.executable, "-P", "-m", "auditline.broker.keeper", folder.path, str(lock), *java],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=stack.enter_context(folder.log.open("ab")),
+            pass_fds=[lock, *reservations],
+            start_new_session=True,
+        )
+    threading.Thread(target=keeper.wait, name="reap-broker-keeper", daemon=True).start()
+
+
+def _reserve(port: int) -> socket.socket:
+    try:
+        return ports.reserve(port)
+    except OSError as error:
+        raise InputError(
+            f"The embedded broker cannot use port {port}: {error.strerror}. "
+            "Choose another port, or leave it out to get a free one."
+        ) from error
+
+
+def _leave(folder: BrokerFolder, users_lock: int) -> None:
+    locks.release(users_lock)
+    # The folder may have been deleted; the keeper stops Kafka all the same.
+    with suppress(OSError), locks.held(folder.gate_lock):
+        if _is_deserted(folder):
+            locks.release(locks.acquire(folder.keeper_lock, locks.SHARED))
+
+
+def _is_deserted(folder: BrokerFolder) -> bool:
+    """Whether no user is left: nobody holds the users' lock, or the keeper has it alone."""
+    lock = folder.users_lock
+    return locks.available(lock, locks.EXCLUSIVE) or not locks.available(lock, locks.SHARED)
+
+
+@contextmanager
+def _storage_errors(folder: BrokerFolder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"The embedded broker cannot use {folder.path}: {error.strerror or error}. "
+            "Check its free space and permissions, or choose another --home."
+        ) from error

@@ -13,7 +13,7 @@ from pathlib import Path
 from auditline.broker import locks, ports
 from auditline.broker.folder import BrokerFolder, Ports
 from auditline.broker.java import java_command
-from auditline.broker.node import Node, node_properties, stored_cluster_id
+from auditline.broker.node import node_properties, stored_cluster_id, write_properties
 from auditline.broker.probe import answering_cluster
 from pipeline.errors import InputError, StorageError, UnreachableError
 
@@ -127,7 +127,7 @@ def _start_keeper(folder: BrokerFolder, java: list[str], port: int | None) -> No
         chosen = Ports(ports.hand_over(broker), ports.hand_over(controller))
         folder.record_ports(chosen)
         folder.clear_failure()
-        Node(folder.path, java).configure(node_properties(*chosen))
+        write_properties(folder.path, node_properties(*chosen))
         # Taken here and inherited, so that the broker counts as running before the gate opens.
         lock = locks.acquire(folder.keeper_lock, locks.EXCLUSIVE)
         stack.callback(os.close, lock)

@@ -15,6 +15,7 @@ from typing import Literal
 
 from auditline.broker import locks
 from auditline.broker.folder import BrokerFolder
+from auditline.broker.guard import process_guard
 from auditline.broker.log import BoundedLog, explain
 from auditline.broker.node import FormatError, Node, new_cluster_id
 from auditline.broker.ports import is_listening
@@ -87,11 +88,8 @@ class Keeper:
 def main() -> None:
     path, keeper_lock, *java = sys.argv[1:]
     folder = BrokerFolder(Path(path))
-    # If we are killed its input closes, and it kills our process group, the JVM included.
-    guard = subprocess.Popen(["/bin/sh", "-c", "read _; kill -KILL 0"], stdin=subprocess.PIPE)
-    Keeper(folder, Node(folder.path, java), int(keeper_lock)).run()
-    guard.kill()
-    guard.wait()
+    with process_guard() as group:
+        Keeper(folder, Node(folder.path, java, group), int(keeper_lock)).run()
     # Before users.lock goes, or the user waiting for that would take us for a live keeper.
     locks.release(int(keeper_lock))
     os._exit(0)

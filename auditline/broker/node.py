@@ -4,7 +4,7 @@ import base64
 import shutil
 import subprocess
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,14 +50,16 @@ class FormatError(Exception):
     """Kafka's storage tool failed. The text is its output."""
 
 
+def write_properties(folder: Path, properties: Properties) -> None:
+    lines = [f"{key}={value}\n" for key, value in properties.items()]
+    (folder / "server.properties").write_text("".join(lines))
+
+
 @dataclass(frozen=True)
 class Node:
     folder: Path
     java: Sequence[str]
-
-    def configure(self, properties: Mapping[str, str | int]) -> None:
-        lines = [f"{key}={value}\n" for key, value in properties.items()]
-        (self.folder / "server.properties").write_text("".join(lines))
+    process_group: int
 
     def format(self, cluster_id: str, options: Sequence[str] = ()) -> None:
         """Create the storage unless it exists. An interruption leaves none rather than half."""
@@ -74,6 +76,7 @@ class Node:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
+            process_group=self.process_group,
         )
         if result.returncode:
             raise FormatError(result.stdout.decode(errors="replace"))
@@ -89,6 +92,7 @@ class Node:
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
+            process_group=self.process_group,
             pass_fds=inherit,
         )
 

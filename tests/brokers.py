@@ -1,0 +1,235 @@
+"""Kafka clusters for tests and benchmarks, beyond what the embedded broker offers."""
+
+import secrets
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from auditline.broker import ports
+from auditline.broker.guard import process_guard
+from auditline.broker.jars import KAFKA_VERSION
+from auditline.broker.java import java_command
+from auditline.broker.log import explain
+from auditline.broker.node import (
+    Node,
+    Properties,
+    new_cluster_id,
+    node_properties,
+    write_properties,
+)
+from auditline.broker.ports import HOST
+from auditline.broker.probe import answering_cluster
+
+KAFKA_IMAGE = f"apache/kafka:{KAFKA_VERSION}"
+SASL_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+READY_TIMEOUT_S = 120
+
+
+class Cluster:
+    """Nodes numbered from 1, as Kafka knows them. Nothing restarts one that dies."""
+
+    def __init__(self, folder: Path, stack: ExitStack, size: int) -> None:
+        self.nodes = list(range(1, size + 1))
+        self.ports = {node: _free_port(stack) for node in self.nodes}
+        self.controller_ports = {node: _free_port(stack) for node in self.nodes}
+        self.bootstrap = ",".join(f"{HOST}:{port}" for port in self.ports.values())
+        self.client_security: dict[str, str] = {}
+        self._id = new_cluster_id()
+        java = java_command()
+        group = stack.enter_context(process_guard())
+        self._nodes = {n: Node(folder.absolute() / f"node-{n}", java, group) for n in self.nodes}
+        self._jvms: dict[int, subprocess.Popen[bytes]] = {}
+        stack.callback(self._kill_all)
+
+    def prepare(self, node: int, properties: Properties, options: Sequence[str] = ()) -> None:
+        self._nodes[node].folder.mkdir(mode=0o700, parents=True)
+        write_properties(self._nodes[node].folder, properties)
+        self._nodes[node].format(self._id, options)
+
+    def start(self, node: int, wait: bool = True) -> None:
+        """Start a node on its old ports. It becomes ready only while most nodes are up."""
+        if node in self._jvms:
+            raise RuntimeError(f"Node {node} was not killed")
+        with self._log(node).open("ab") as log:
+            self._jvms[node] = self._nodes[node].start(log.fileno())
+        if wait:
+            self.wait_ready(node)
+
+    def kill(self, node: int) -> None:
+        """Send SIGKILL, and return once the JVM is gone."""
+        jvm = self._jvms.pop(node)
+        jvm.kill()
+        jvm.wait()
+
+    def wait_ready(self, node: int) -> None:
+        def is_ready() -> bool:
+            if self._jvms[node].poll() is not None:
+                cause = explain(self._log(node).read_text(errors="replace").splitlines())
+                raise RuntimeError(f"Node {node} exited: {cause} See {self._log(node)}.")
+            return answering_cluster(self.ports[node], **self.client_security) == self._id
+
+        wait_until(is_ready, f"node {node} to answer; see {self._log(node)}")
+
+    def _log(self, node: int) -> Path:
+        return self._nodes[node].folder / "kafka.log"
+
+    def _kill_all(self) -> None:
+        for node in list(self._jvms):
+            self.kill(node)
+
+
+@contextmanager
+def cluster(folder: Path, nodes: int = 1) -> Iterator[Cluster]:
+    """A new, ready cluster. With three nodes it goes on working after the loss of any one."""
+    with ExitStack() as stack:
+        kafka = Cluster(folder, stack, nodes)
+        voters = ",".join(f"{n}@{HOST}:{port}" for n, port in kafka.controller_ports.items())
+        replicas, in_sync = min(nodes, 3), min(nodes, 2)
+        for node in kafka.nodes:
+            properties = node_properties(kafka.ports[node], kafka.controller_ports[node]) | {
+                "node.id": node,
+                "controller.quorum.voters": voters,
+                "default.replication.factor": replicas,
+                "min.insync.replicas": in_sync,
+                "offsets.topic.replication.factor": replicas,
+                "transaction.state.log.replication.factor": replicas,
+                "transaction.state.log.min.isr": in_sync,
+            }
+            kafka.prepare(node, properties)
+        for node in kafka.nodes:
+            kafka.start(node, wait=False)
+        for node in kafka.nodes:
+            kafka.wait_ready(node)
+        yield kafka
+
+
+@dataclass(frozen=True)
+class SecuredBroker:
+    bootstrap: str
+    ca_file: Path
+    username: str = "auditline"
+    password: str = field(default_factory=lambda: secrets.token_hex(12))
+
+    def client_settings(self, mechanism: str = "PLAIN") -> dict[str, str]:
+        """Keyword arguments for any kafka-python client."""
+        return {
+            "security_protocol": "SASL_SSL",
+            "ssl_cafile": str(self.ca_file),
+            "sasl_mechanism": mechanism,
+            "sasl_plain_username": self.username,
+            "sasl_plain_password": self.password,
+        }
+
+
+@contextmanager
+def secured_broker(folder: Path) -> Iterator[SecuredBroker]:
+    """A new, ready node whose only client listener demands SASL over TLS."""
+    import trustme
+
+    folder.mkdir(parents=True, exist_ok=True)
+    authority = trustme.CA()
+    certificate = authority.issue_cert(HOST, "localhost")
+    with ExitStack() as stack:
+        kafka = Cluster(folder, stack, 1)
+        port, controller_port = kafka.ports[1], kafka.controller_ports[1]
+        broker = SecuredBroker(kafka.bootstrap, folder.absolute() / "ca.pem")
+        authority.cert_pem.write_to_path(broker.ca_file)
+        user, password = broker.username, broker.password
+        listener = "listener.name.sasl_ssl"
+        scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+        properties = node_properties(port, controller_port) | {
+            "listeners": f"SASL_SSL://{HOST}:{port},CONTROLLER://{HOST}:{controller_port}",
+            "listener.security.protocol.map": "SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
+            # Transaction markers go from broker to broker, even with one node.
+            "inter.broker.listener.name": "SASL_SSL",
+            "sasl.mechanism.inter.broker.protocol": "PLAIN",
+            "sasl.enabled.mechanisms": ",".join(SASL_MECHANISMS),
+            f"{listener}.plain.sasl.jaas.config": (
+                "org.apache.kafka.common.security.plain.PlainLoginModule required "
+                f'username="{user}" password="{password}" user_{user}="{password}";'
+            ),
+            f"{listener}.scram-sha-256.sasl.jaas.config": scram,
+            f"{listener}.scram-sha-512.sasl.jaas.config": scram,
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.key": _pkcs8(certificate.private_key_pem.bytes()),
+            "ssl.keystore.certificate.chain": _one_line(certificate.cert_chain_pems[0].bytes()),
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.certificates": _one_line(authority.cert_pem.bytes()),
+        }
+        users = [f"--add-scram={m}=[name={user},password={password}]" for m in SASL_MECHANISMS[1:]]
+        kafka.prepare(1, properties, users)
+        kafka.client_security = broker.client_settings("SCRAM-SHA-512")
+        kafka.start(1)
+        yield broker
+
+
+def docker_answers() -> bool:
+    import docker
+    from docker.errors import DockerException
+
+    try:
+        with closing(docker.from_env(timeout=5)) as engine:
+            return bool(engine.ping())
+    except (DockerException, OSError):
+        return False
+
+
+def container_environment(port: int) -> dict[str, str]:
+    """The embedded broker's settings, in the form that the apache/kafka image reads."""
+    properties = node_properties(9092, 9093) | {
+        # The broker cannot reach itself at the address that the host uses, hence INTERNAL.
+        "listeners": f"PLAINTEXT://:9092,INTERNAL://{HOST}:9094,CONTROLLER://{HOST}:9093",
+        "advertised.listeners": f"PLAINTEXT://{HOST}:{port},INTERNAL://{HOST}:9094",
+        "listener.security.protocol.map": (
+            "PLAINTEXT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT"
+        ),
+        "inter.broker.listener.name": "INTERNAL",
+        "log.dirs": "/var/lib/kafka/data",
+    }
+    variables = {f"KAFKA_{k.upper().replace('.', '_')}": str(v) for k, v in properties.items()}
+    return variables | {"CLUSTER_ID": new_cluster_id()}
+
+
+@contextmanager
+def container_broker() -> Iterator[str]:
+    """The bootstrap address of a ready node in a container of the local Docker engine."""
+    from testcontainers.core.container import DockerContainer
+
+    # Kafka must be told its outside port before it starts, so Docker cannot be left to choose.
+    with ports.reserve() as holder:
+        port = holder.getsockname()[1]
+    environment = container_environment(port)
+    container = DockerContainer(KAFKA_IMAGE).with_envs(**environment)
+    container.ports["9092/tcp"] = (HOST, port)
+    with container:
+        wait_until(lambda: answering_cluster(port) == environment["CLUSTER_ID"], KAFKA_IMAGE)
+        yield f"{HOST}:{port}"
+
+
+def wait_until(condition: Callable[[], object], what: str) -> None:
+    deadline = time.monotonic() + READY_TIMEOUT_S
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Waited {READY_TIMEOUT_S} s for {what}")
+        time.sleep(0.05)
+
+
+def _free_port(stack: ExitStack) -> int:
+    return ports.hand_over(stack.enter_context(ports.reserve()))
+
+
+def _one_line(pem: bytes) -> str:
+    return pem.decode().replace("\n", "\\n")
+
+
+def _pkcs8(key_pem: bytes) -> str:
+    """The key in the only PEM form that Kafka reads."""
+    from cryptography.hazmat.primitives import serialization as forms
+
+    key = forms.load_pem_private_key(key_pem, password=None)
+    return _one_line(
+        key.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption())
+    )

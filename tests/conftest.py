@@ -1,0 +1,46 @@
+"""Fixtures for the whole suite."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from auditline.broker import embedded_broker
+from auditline.broker.jars import JARS_VARIABLE
+from tests.brokers import container_broker, docker_answers
+
+
+@pytest.fixture(scope="session")
+def bootstrap(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
+    """Real Kafka: in a container where a Docker engine answers, and embedded otherwise."""
+    if docker_answers():
+        with container_broker() as address:
+            yield address
+    else:
+        with embedded_broker(tmp_path_factory.mktemp("kafka")) as broker:
+            broker.wait_ready()
+            yield broker.bootstrap
+
+
+@pytest.fixture
+def prefix() -> str:
+    """Keeps a test's topics and groups apart from all others on the session's broker."""
+    return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture(autouse=True)
+def no_outside_settings(monkeypatch: pytest.MonkeyPatch) -> None:
+    """A developer's own variables must never point a test at a real home or cluster."""
+    for name in list(os.environ):
+        if name.startswith("AUDITLINE_") and name != JARS_VARIABLE:
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def shared() -> Path:
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "lab").is_dir():
+        pytest.skip(f"needs the sample data in {folder}, which is not part of the repository")
+    return folder

@@ -1,0 +1,73 @@
+"""Writes the company's exports and policy."""
+
+import csv
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from importlib.resources import files
+from pathlib import Path
+from random import Random
+
+from auditline.demo import org
+from auditline.demo.incidents import Incident, plant_incidents
+from auditline.demo.log import AuditLog
+from auditline.demo.routine import record_routine
+
+DAYS = 35
+
+
+@dataclass(frozen=True)
+class Company:
+    """Where the files are, and the alerts that they must raise: these and no others."""
+
+    exports: Path
+    policy: Path
+    incidents: tuple[Incident, ...]
+    audit_rows: int
+
+
+def write_company(folder: Path, *, seed: int = 7, end: date) -> Company:
+    """Writes five weeks that stop the day before `end`, replacing the files of an earlier call.
+
+    The seed varies the ordinary work, never the incidents. The snapshots carry no date and show
+    the state at the end.
+    """
+    midnight = datetime.combine(end, time(), UTC)
+    days = [midnight - timedelta(days=back) for back in range(DAYS, 0, -1)]
+    rng = Random(seed)
+    log = AuditLog(rng)
+    record_routine(log, rng, days)
+    incidents = plant_incidents(log, days)
+
+    exports, policy = folder / "exports", folder / "auditline.yaml"
+    exports.mkdir(parents=True, exist_ok=True)
+    log.write(exports / "audit.jsonl")
+    _write_snapshots(exports)
+    policy.write_bytes(files("auditline.demo").joinpath("auditline.yaml").read_bytes())
+    return Company(exports, policy, incidents, len(log))
+
+
+def _write_snapshots(exports: Path) -> None:
+    _write_csv(
+        exports / "grants.csv",
+        ("principal", "principal_type", "privilege", "object", "object_type"),
+        (
+            (principal, org.principal_type(principal), privilege, name, org.object_type(name))
+            for principal, privilege, name in org.GRANTS
+        ),
+    )
+    _write_csv(
+        exports / "groups.csv",
+        ("group", "member"),
+        ((group, member) for group, members in org.GROUPS.items() for member in members),
+    )
+    _write_csv(
+        exports / "column_tags.csv",
+        ("catalog_name", "schema_name", "table_name", "column_name", "tag_name", "tag_value"),
+        ((*tag.table.split("."), tag.column, tag.name, tag.value) for tag in org.COLUMN_TAGS),
+    )
+
+
+def _write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([header, *rows])

@@ -1,0 +1,166 @@
+"""What goes wrong at the company, and what only looks as if it had.
+
+Each story adds its rows to the log and yields the alerts that they must raise.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from auditline.demo import org
+from auditline.demo.log import AuditLog, as_text
+
+NON_MEMBER = "sensitive_read_by_non_member"
+WIDENED = "sensitive_access_widened"
+PAYROLL = "prd_hr.gold.payroll"
+
+
+@dataclass(frozen=True)
+class Incident:
+    """One alert that the demo must raise, and what lies behind it."""
+
+    check: str
+    principal: str
+    object: str | None
+    owner_group: str
+    story: str
+
+
+def plant_incidents(log: AuditLog, days: Sequence[datetime]) -> tuple[Incident, ...]:
+    """Plants the stories on the last working days, so that the weeks before show what is normal."""
+    stories = (
+        _joiner,
+        _contractors,
+        _forecast_changes_hands,
+        _leaver,
+        _schema_opened,
+        _runaway_notebook,
+        _protections_changed,
+        _trying_doors,
+        _night_of_hr_tables,
+        _payroll_shared,
+    )
+    workdays = [day for day in days if day.weekday() < 5][-len(stories) :]
+    planted = [i for story, day in zip(stories, workdays, strict=True) for i in story(log, day)]
+    _near_misses(log, workdays[-1])
+    # This grant is older than the log, so only the snapshot shows it.
+    person, _, table = org.FORGOTTEN_GRANT
+    story = "Cal still has a personal grant from his time in marketing."
+    return (*planted, Incident("direct_user_grant", person, table, "marketing-leads", story))
+
+
+def _at(day: datetime, hour: int, minute: int, seconds: float = 0) -> datetime:
+    return day + timedelta(hours=hour, minutes=minute, seconds=seconds)
+
+
+def _joiner(log: AuditLog, day: datetime) -> Iterator[Incident]:
+    person, table = org.email("jan.jute"), "prd_support.silver.contacts"
+    log.get_table(_at(day, 9, 40), person, table, status=403)
+    log.join(_at(day, 11, 5), org.email("emi.ebony"), "pii-readers", person)
+    log.get_table(_at(day, 11, 30), person, table)
+    story = "Jan joined pii-readers, and read personal data only afterwards."
+    yield Incident(WIDENED, person, None, "platform-owners", story)
+
+
+def _contractors(log: AuditLog, day: datetime) -> Iterator[Incident]:
+    group, _, table = org.CONTRACTOR_GRANT
+    log.grant(_at(day, 14, 22), org.email("tom.tulip"), org.CONTRACTOR_GRANT)
+    yield Incident(
+        WIDENED, group, table, "privacy", "Contractors were let into a table tagged pii."
+    )
+
+
+def _forecast_changes_hands(log: AuditLog, day: datetime) -> Iterator[Incident]:
+    person, table = org.email("gus.gorse"), "prd_finance.gold.forecast"
+    params = {"full_name_arg": table, "owner": person}
+    log.catalog(_at(day, 16, 48), org.email("cem.clover"), "updateTables", params)
+    story = "The forecast was handed to Gus, and not to his team."
+    yield Incident("person_owner", person, table, "finance-data", story)
+
+
+def _leaver(log: AuditLog, day: datetime) -> Iterator[Incident]:
+    person, table = org.email("lea.lark"), "prd_hr.silver.salaries"
+    for weeks_before in (2, 1, 0):
+        log.get_table(_at(day - timedelta(weeks=weeks_before), 9, 15), person, table)
+    log.leave(_at(day, 12, 0), org.email("emi.ebony"), "hr-payroll", person)
+    for minute in (31, 34):
+        log.get_table(_at(day, 17, minute), person, table)
+    story = "Lea left the payroll team at noon and read salaries that evening."
+    yield Incident(NON_MEMBER, person, table, "hr-data", story)
+
+
+def _schema_opened(log: AuditLog, day: datetime) -> Iterator[Incident]:
+    group, _, schema = org.OPEN_SCHEMA_GRANT
+    log.grant(_at(day, 10, 12), org.email("xan.xylem"), org.OPEN_SCHEMA_GRANT)
+    story = "A schema with customers' phone numbers was opened to everyone."
+    yield Incident(WIDENED, group, schema, "sales-data", story)
+
+    person, table = org.email("max.moss"), "prd_sales.silver.customers"
+    log.get_table(_at(day, 15, 3), person, table)
+    log.credential(_at(day, 15, 3, 1), person, table)
+    story = "Max, in marketing, read the customers once their schema was open."
+    yield Incident(NON_MEMBER, person, table, "sales-data", story)
+
+
+def _runaway_notebook(log: AuditLog, day: datetime) -> Iterator[Incident]:
+    person = org.email("kit.kale")
+    for step in range(1400):
+        log.credential(_at(day, 13, 35, 1.7 * step), person, "prd_marketing.silver.sessions")
+    story = "Kit's notebook read one table 1,400 times in 40 minutes."
+    yield Incident("unusual_read_volume", person, None, "security", story)
+
+
+def _protections_changed(log: AuditLog, day: datetime) -> Iterator[Incident]:
+    check, person = "security_schema_change", org.email("gil.gourd")
+    catalog, schema = org.SECURITY_SCHEMA.split(".")
+    function = {"catalog_name": catalog, "schema_name": schema, "name": "mask_phone"}
+    log.catalog(_at(day, 18, 41), person, "createFunction", {"function_info": as_text(function)})
+    story = "Gil replaced the function that masks phone numbers."
+    yield Incident(check, person, f"{org.SECURITY_SCHEMA}.mask_phone", "security", story)
+
+    person, schema = org.email("dia.daisy"), "prd_finance.gold"
+    params = {"name": "own_region", "on_securable_type": "SCHEMA", "on_securable_fullname": schema}
+    log.catalog(_at(day, 11, 17), person, "deletePolicy", params)
+    story = "Dia deleted the policy that filters finance's rows by region."
+    yield Incident(check, person, schema, "finance-data", story)
+
+
+def _trying_doors(log: AuditLog, day: datetime) -> Iterator[Incident]:
+    person = org.email("dev.dock")
+    tables = [table.name for table in org.TABLES if table.department in ("finance", "hr")]
+    for step, table in enumerate(tables):
+        log.get_table(_at(day, 19, 52, 25 * step), person, table, status=403)
+    story = "Dev, a contractor, tried every finance and HR table and was refused."
+    yield Incident("denied_access_burst", person, None, "security", story)
+
+
+def _night_of_hr_tables(log: AuditLog, day: datetime) -> Iterator[Incident]:
+    person = org.email("tia.thyme")
+    tables = [t.name for t in org.TABLES if t.department == "hr" and t.layer != "gold"]
+    for step, table in enumerate(tables):
+        log.credential(_at(day, 2, 10, 70 * step), person, table)
+    story = "Tia is in HR, but read eleven of its tables at two in the morning."
+    yield Incident("sensitive_access_burst", person, None, "security", story)
+
+
+def _payroll_shared(log: AuditLog, day: datetime) -> Iterator[Incident]:
+    person = org.PAYROLL_GRANT.principal
+    log.get_table(_at(day, 9, 2), person, PAYROLL, status=403)
+    log.grant(_at(day, 9, 47), org.email("oz.oak"), org.PAYROLL_GRANT)
+    story = "Eve, in sales, was granted the payroll table in her own name."
+    yield Incident("direct_user_grant", person, PAYROLL, "hr-data", story)
+
+    for minute in (10, 12, 14):
+        log.credential(_at(day, 10, minute), person, PAYROLL)
+    yield Incident(NON_MEMBER, person, PAYROLL, "hr-data", "Eve then read the payroll three times.")
+
+
+def _near_misses(log: AuditLog, day: datetime) -> None:
+    # Rae is in hr only through hr-payroll.
+    log.get_table(_at(day, 10, 20), org.email("rae.rowan"), PAYROLL)
+    # A refused attempt is not a read.
+    log.get_table(_at(day, 14, 5), org.email("zed.zinnia"), PAYROLL, status=403)
+    # A dry run changes no owner.
+    person = org.email("yui.yarrow")
+    params = {"full_name_arg": "prd_sales.gold.quotas", "owner": person, "dry_run": "true"}
+    log.catalog(_at(day, 15, 30), person, "updateTables", params)

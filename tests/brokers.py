@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from auditline.broker import ports
+from auditline.broker.archive import prepared_java
 from auditline.broker.guard import process_guard
 from auditline.broker.jars import KAFKA_VERSION
-from auditline.broker.java import java_command
 from auditline.broker.log import explain
 from auditline.broker.node import (
     Node,
@@ -38,7 +38,7 @@ class Cluster:
         self.bootstrap = ",".join(f"{HOST}:{port}" for port in self.ports.values())
         self.client_security: dict[str, str] = {}
         self._id = new_cluster_id()
-        java = java_command()
+        java = prepared_java()
         group = stack.enter_context(process_guard())
         self._nodes = {n: Node(folder.absolute() / f"node-{n}", java, group) for n in self.nodes}
         self._jvms: dict[int, subprocess.Popen[bytes]] = {}

@@ -11,8 +11,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from auditline.broker import locks, ports
+from auditline.broker.archive import prepared_java
 from auditline.broker.folder import BrokerFolder, Ports
-from auditline.broker.java import java_command
 from auditline.broker.node import node_properties, stored_cluster_id, write_properties
 from auditline.broker.probe import answering_cluster
 from pipeline.errors import InputError, StorageError, UnreachableError
@@ -74,7 +74,7 @@ class Broker:
                     "limit."
                 )
             self._replacements += 1
-            _start_keeper(folder, java_command(), self.port)
+            _start_keeper(folder, prepared_java(), self.port)
 
 
 @contextmanager
@@ -89,7 +89,7 @@ def embedded_broker(folder: Path, port: int | None = None) -> Iterator[Broker]:
     with ExitStack() as stack:
         with _storage_errors(files):
             files.create()
-            java = java_command()
+            java = prepared_java()
             with locks.held(files.gate_lock):
                 # This blocks while a keeper is stopping Kafka.
                 stack.callback(_leave, files, locks.acquire(files.users_lock, locks.SHARED))

@@ -41,6 +41,10 @@ def cache_folder() -> Path:
     return root.absolute() / "auditline" / f"kafka-{KAFKA_VERSION}"
 
 
+def needs_download() -> bool:
+    return not os.environ.get(JARS_VARIABLE) and bool(_missing(cache_folder()))
+
+
 def kafka_jars() -> list[Path]:
     """Every jar, verified. Touches the network only for those that the cache lacks."""
     supplied = os.environ.get(JARS_VARIABLE)

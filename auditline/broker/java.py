@@ -3,15 +3,16 @@
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
-from auditline.broker.jars import kafka_jars
 from pipeline.errors import InputError
 
 OPTIONS = [
     "-Xms128m",
     "-Xmx512m",
     "-XX:+UseSerialGC",
+    # The optimising compiler nearly doubles the CPU cost of a start, on cores that we need.
     "-XX:TieredStopAtLevel=1",
     "-XX:+ExitOnOutOfMemoryError",
     "-XX:-UsePerfData",
@@ -22,6 +23,8 @@ OPTIONS = [
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
     "-Dorg.slf4j.simpleLogger.dateTimeFormat=yyyy-MM-dd'T'HH:mm:ss.SSSX",
     "-Dorg.slf4j.simpleLogger.showThreadName=false",
+    # It warns once for each client retry while Kafka creates its internal topics.
+    "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.server.DefaultAutoTopicCreationManager=error",
     "-Duser.timezone=UTC",
 ]
 
@@ -45,9 +48,9 @@ def find_java() -> Path:
     )
 
 
-def java_command() -> list[str]:
-    """The command up to the main class. The first call on a machine downloads Kafka."""
-    return [str(find_java()), *OPTIONS, "-cp", os.pathsep.join(map(str, kafka_jars()))]
+def java_command(java: Path, classpath: Sequence[Path]) -> list[str]:
+    """The command up to the main class."""
+    return [str(java), *OPTIONS, "-cp", os.pathsep.join(map(str, classpath))]
 
 
 def java_environment() -> dict[str, str]:

@@ -1,0 +1,57 @@
+"""Install auditline as a user would, outside the checkout, and run its demo there."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def run(*command: str | Path, folder: Path) -> str:
+    # Neither the checkout nor the developer's own home or cluster may take part.
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name == "AUDITLINE_KAFKA_JARS" or not name.startswith(("AUDITLINE_", "PYTHONPATH"))
+    }
+    result = subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True)
+    if result.returncode:
+        words = " ".join(map(str, command))
+        sys.exit(f"{result.stdout}\n`{words}` exited with status {result.returncode}.")
+    return result.stdout
+
+
+def build_wheel(scratch: Path) -> Path:
+    # `build` makes the wheel from a source distribution, which checks that too.
+    run(
+        sys.executable, "-m", "build", "--quiet", "--outdir", scratch / "dist", ROOT, folder=scratch
+    )
+    return next((scratch / "dist").glob("*.whl"))
+
+
+def check(source: str, scratch: Path) -> None:
+    requirement = build_wheel(scratch) if source == "wheel" else f"git+{ROOT.as_uri()}"
+    run(sys.executable, "-m", "venv", "venv", folder=scratch)
+    programs = scratch / "venv" / "bin"
+    options = ["--quiet", "--disable-pip-version-check", "--constraint", ROOT / "constraints.txt"]
+    run(programs / "python", "-m", "pip", "install", *options, requirement, folder=scratch)
+
+    work = scratch / "work"
+    work.mkdir()
+    (work / "pipeline.py").write_text('raise SystemExit("a user\'s pipeline.py was imported")\n')
+    run(programs / "python", "-c", "import auditline", folder=work)
+    report = json.loads(run(programs / "auditline", "demo", "--json", folder=work))
+    if not report.get("alerts"):
+        sys.exit("The installed demo exited with status 0 but reported no alerts.")
+    print(f"Installed from {source}, the demo found its {len(report['alerts'])} alerts.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", choices=["wheel", "git"])
+    with tempfile.TemporaryDirectory(prefix="auditline-install-") as scratch:
+        check(parser.parse_args().source, Path(scratch))

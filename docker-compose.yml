@@ -1,0 +1,94 @@
+# docker compose up --detach --build --wait --scale worker=3
+# docker compose run --rm replay
+# See docs/containers.md.
+name: auditline
+
+x-auditline: &auditline
+  build: .
+  init: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  environment:
+    AUDITLINE_BOOTSTRAP: kafka:19092
+    AUDITLINE_EVIDENCE: /evidence
+
+services:
+  kafka:
+    image: apache/kafka:4.4.0
+    restart: unless-stopped
+    stop_grace_period: 1m
+    ports:
+      - "127.0.0.1:${KAFKA_PORT:-9092}:9092"
+    environment:
+      CLUSTER_ID: BGK1758mQXq5FqieI30Iow
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@127.0.0.1:9093
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      # Containers and the host reach the broker at different addresses, so each has a listener.
+      KAFKA_LISTENERS: INTERNAL://:19092,HOST://:9092,CONTROLLER://127.0.0.1:9093
+      KAFKA_ADVERTISED_LISTENERS: INTERNAL://kafka:19092,HOST://127.0.0.1:${KAFKA_PORT:-9092}
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: INTERNAL:PLAINTEXT,HOST:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: INTERNAL
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_OFFSETS_TOPIC_NUM_PARTITIONS: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_NUM_PARTITIONS: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_OFFSETS_RETENTION_MINUTES: 5256000
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+      KAFKA_GROUP_MIN_SESSION_TIMEOUT_MS: 1000
+      # No replica covers a power cut.
+      KAFKA_LOG_FLUSH_INTERVAL_MESSAGES: 1
+    volumes:
+      - kafka:/var/lib/kafka/data
+    healthcheck:
+      test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "kafka:19092", --list]
+      interval: 15s
+      timeout: 15s
+      retries: 5
+      start_period: 1m
+
+  # No host port and no container name: either would stop a second worker from starting.
+  worker:
+    <<: *auditline
+    command: [worker, --metrics-port, "9464", --metrics-host, 0.0.0.0]
+    restart: unless-stopped
+    stop_grace_period: 1m
+    depends_on:
+      kafka: {condition: service_healthy}
+    volumes:
+      - evidence:/evidence
+      - ${CONFIG_DIR:-./config}:/config:ro
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -I
+        - -c
+        - import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:9464/readyz')
+      interval: 10s
+      timeout: 5s
+      retries: 6
+      start_period: 1m
+
+  # The profile keeps it out of `up`.
+  replay:
+    <<: *auditline
+    profiles: [replay]
+    command: [replay, /exports, --wait]
+    depends_on:
+      worker: {condition: service_healthy}
+    volumes:
+      - evidence:/evidence
+      - ${CONFIG_DIR:-./config}:/config:ro
+      - ${EXPORTS_DIR:-./exports}:/exports:ro
+      # Keeps the rejects file after the container is removed.
+      - replay-home:/var/lib/auditline
+
+volumes:
+  evidence:
+  kafka:
+  replay-home:

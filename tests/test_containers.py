@@ -1,0 +1,68 @@
+"""The promises of the container files, as far as they can be held without a Docker engine."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from tests.brokers import KAFKA_IMAGE
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@pytest.fixture(scope="module")
+def services():
+    return YAML(typ="safe").load(ROOT / "docker-compose.yml")["services"]
+
+
+def test_host_ports_are_on_loopback_only(services):
+    published = [port for service in services.values() for port in service.get("ports", [])]
+    assert published
+    assert all(port.startswith("127.0.0.1:") for port in published)
+    assert not any("network_mode" in service for service in services.values())
+
+
+def test_lasting_services_have_health_checks_that_others_wait_for(services):
+    lasting = {name for name, service in services.items() if "profiles" not in service}
+    assert lasting == {name for name, service in services.items() if "healthcheck" in service}
+    assert services["worker"]["depends_on"] == {"kafka": {"condition": "service_healthy"}}
+    assert services["replay"]["depends_on"] == {"worker": {"condition": "service_healthy"}}
+
+
+def test_worker_health_check_asks_the_port_that_it_serves(services):
+    command = services["worker"]["command"]
+    port = command[command.index("--metrics-port") + 1]
+    assert f"127.0.0.1:{port}/readyz" in services["worker"]["healthcheck"]["test"][-1]
+
+
+def test_workers_can_scale_and_share_their_evidence_with_the_replay(services):
+    assert not {"ports", "container_name", "hostname"} & set(services["worker"])
+    for service in (services["worker"], services["replay"]):
+        assert f"evidence:{service['environment']['AUDITLINE_EVIDENCE']}" in service["volumes"]
+
+
+def test_host_folders_are_mounted_read_only(services):
+    mounts = [mount for service in services.values() for mount in service["volumes"]]
+    from_host = [mount for mount in mounts if mount.startswith(("$", ".", "/"))]
+    assert from_host
+    assert all(mount.endswith(":ro") for mount in from_host)
+
+
+def test_nothing_runs_as_root(services):
+    final_stage = (ROOT / "Dockerfile").read_text().rpartition("\nFROM ")[2]
+    assert int(re.findall(r"^USER (\d+)", final_stage, re.MULTILINE)[-1]) > 0
+    assert not any({"user", "privileged"} & set(service) for service in services.values())
+
+
+def test_compose_runs_the_kafka_version_that_is_tested(services):
+    assert services["kafka"]["image"] == KAFKA_IMAGE
+
+
+def test_build_context_holds_every_package_and_nothing_by_default():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    rules = [line for line in (ROOT / ".dockerignore").read_text().splitlines() if line[0] != "#"]
+    assert rules[0] == "*"
+    assert {f"!{package}" for package in packages} <= set(rules)

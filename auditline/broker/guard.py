@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 
 @contextmanager
@@ -20,4 +20,5 @@ def process_guard() -> Iterator[int]:
             yield leader.pid
         finally:
             # A forked child may hold the pipe open, so closing it would not be enough.
-            os.killpg(leader.pid, signal.SIGKILL)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(leader.pid, signal.SIGKILL)

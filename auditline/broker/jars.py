@@ -113,7 +113,8 @@ def _fetch(pin: Pin, scratch: Path) -> Path:
     settings = GlobalSettings.load()
     # jgo trusts whatever its cache holds, a torn download too, so it gets an empty one.
     maven = MavenContext(repo_cache=scratch / "repository", local_repos=[settings.repo_cache])
-    maven.remote_repos.update(settings.repositories)
+    # The user's mirrors go first: jgo gives up at the first repository that it cannot reach.
+    maven.remote_repos = settings.repositories | maven.remote_repos | settings.repositories
     artifact = maven.project(pin.group, pin.artifact).at_version(pin.version).artifact()
     try:
         return Path(artifact.resolve())

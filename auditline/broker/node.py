@@ -30,6 +30,8 @@ def node_properties(port: int, controller_port: int) -> Properties:
         "transaction.state.log.replication.factor": 1,
         "transaction.state.log.num.partitions": 1,
         "transaction.state.log.min.isr": 1,
+        # By default a home left alone for a week would forget what its consumers had read.
+        "offsets.retention.minutes": 10 * 365 * 24 * 60,
         "group.initial.rebalance.delay.ms": 0,
         "group.min.session.timeout.ms": 1000,
         # After a crash the node cannot register again until its former session has expired.

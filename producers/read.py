@@ -1,0 +1,212 @@
+"""Reading exports of every shape into events and facts. The content tells the kind."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import orjson
+import polars as pl
+
+from pipeline.errors import InputError, UnreachableError
+from pipeline.rejects import Reject
+from producers.parsed import Parsed, ReadOptions
+from producers.readers.audit import audit_shape, read_audit
+from producers.readers.formats import open_tables
+from producers.readers.headers import AUDIT, SCIM, check_column_names, recognise
+from producers.readers.json_documents import one_line, unwrap
+from producers.readers.json_records import tabulate, why_not_a_record
+from producers.readers.lines import NOT_TEXT
+from producers.readers.scim import Resources, read_resources
+from producers.readers.snapshots import SHAPES, read_snapshot
+from producers.readers.sources import Source, find_sources
+from producers.readers.table import LINE, TEXT, Batch, Load, Table, distinct_headers, frame_of
+from producers.readers.whole_file import WholeFile
+
+__all__ = ["Source", "find_sources", "read_documents", "read_rows", "read_scim", "read_sources"]
+
+EMPTY = "empty"
+
+# Each thread holds a piece in memory, so more of them would cost more than they gain.
+_MAX_THREADS = 4
+
+
+def read_sources(sources: Sequence[Source], options: ReadOptions) -> Iterator[Parsed]:
+    """Pieces of bounded size: at least one a source, consecutive and in file order.
+
+    SCIM sources come last, because their groups join to users in any of them. A file that cannot
+    be used at all raises InputError; a bad row is a reject.
+    """
+    _check(options)
+    scim: list[Resources] = []
+    work = (step for source in sources for step in _steps(source, options, scim))
+    for _, pieces in groupby(_side_by_side(work), key=lambda piece: piece.source):
+        yield from _without_hollow(pieces)
+    yield from read_resources(scim, options)
+
+
+def read_documents(
+    documents: Sequence[tuple[int, bytes | None]], source: str, options: ReadOptions
+) -> Parsed:
+    """Audit events from (offset, JSON event or Event Hubs envelope). Bad content is rejected.
+
+    A document gives the same events whichever others it is read with.
+    """
+    rows: list[tuple[int, str]] = []
+    rejects: list[Reject] = []
+    for offset, data in documents:
+        try:
+            text = (data or b"").decode().lstrip("\ufeff").strip(" \t\r\n\x1a")
+        except UnicodeDecodeError as error:
+            shown = error.object.decode(errors="surrogateescape")
+            rejects.append(Reject(source, offset, NOT_TEXT, shown))
+            continue
+        if text:
+            rows.append((offset, one_line(text)))
+        else:
+            rejects.append(Reject(source, offset, "the record is empty", ""))
+    cells = pl.DataFrame(rows, schema={LINE: pl.Int64, TEXT: pl.String}, orient="row")
+    size = sum(len(data or b"") for _, data in documents)
+    batch = tabulate(Batch(cells, rejects, size=size), source, options, bulk=False)
+    parsed = read_audit(batch, source, options, None)
+    parsed.shape = "JSON documents"
+    return parsed
+
+
+def read_rows(rows: Sequence[Mapping[str, Any]], source: str, options: ReadOptions) -> Parsed:
+    """Rows in memory, read as one file whose lines count from 1. Structs may be JSON text."""
+    _check(options)
+    if not rows:
+        return _empty(source, 0)
+    keys = list({key: None for row in rows for key in row})
+    headers = distinct_headers(keys)
+    cells = frame_of(headers, enumerate(([row.get(key) for key in keys] for row in rows), 1))
+    table = Table(source, "rows", headers, lambda: iter([partial(Batch, cells)]))
+    kind = recognise(table, options)
+    if kind == SCIM:
+        return read_scim(rows, source, options)
+    return _piece(partial(Batch, cells), WholeFile(table, kind, options))
+
+
+def read_scim(documents: Iterable[Mapping[str, Any]], source: str, options: ReadOptions) -> Parsed:
+    """SCIM list responses or single resources: groups, with the users that they refer to."""
+    resources = Resources(Parsed(source, SCIM, "SCIM resources"))
+    for number, document in enumerate(documents, 1):
+        inner = unwrap(dict(document))
+        resources.items += [(number, item) for item in ([document] if inner is None else inner)]
+    return read_resources([resources], options)[0] if resources.items else _empty(source, 0)
+
+
+def _check(options: ReadOptions) -> None:
+    check_column_names(options)
+    if options.date_order not in (None, "dmy", "mdy"):
+        raise InputError(f"--date-order must be dmy or mdy, and not {options.date_order!r}.")
+    try:
+        pl.Series([0], dtype=pl.Datetime("us")).dt.replace_time_zone(options.timezone)
+    except pl.exceptions.PolarsError:
+        raise InputError(
+            f"--timezone: {options.timezone!r} is not a time zone. "
+            "Give a name such as UTC, Europe/Berlin or America/New_York."
+        ) from None
+
+
+def _steps(
+    source: Source, options: ReadOptions, scim: list[Resources]
+) -> Iterator[Callable[[], Parsed]]:
+    """The work for each piece of a source. SCIM resources are set aside in `scim`."""
+    with _naming(source.name):
+        tables = [table for table in open_tables(source, options) if table.headers]
+        if not tables:
+            yield partial(_empty, source.name, source.size)
+        for table in tables:
+            kind = recognise(table, options)
+            if kind == SCIM:
+                scim.append(_resources(table, source.size))
+                continue
+            file = WholeFile(table, kind, options)
+            loads = table.loads()
+            yield partial(_piece, next(loads, None) or partial(_no_rows, source.size), file)
+            yield from (partial(_piece, load, file) for load in loads)
+
+
+def _piece(load: Load, file: WholeFile) -> Parsed:
+    table = file.table
+    with _naming(table.source):
+        if file.kind == AUDIT:
+            parsed = read_audit(load(), table.source, file.options, file)
+            shape = audit_shape(table.headers, file.options)
+        else:
+            parsed, shape = read_snapshot(load(), file), SHAPES[file.kind]
+    parsed.shape = f"{shape} as {table.form}"
+    parsed.notes = list(dict.fromkeys([*table.notes, *parsed.notes, *file.notes]))
+    return parsed
+
+
+def _resources(table: Table, size: int) -> Resources:
+    if not table.is_json:
+        raise InputError(
+            f"{table.source}: this looks like a list of users or groups, as {table.form}. "
+            "Export it as SCIM JSON, or with the two columns group and member."
+        )
+    resources = Resources(Parsed(table.source, SCIM, f"SCIM resources as {table.form}", size=size))
+    for load in table.loads():
+        batch = load()
+        resources.parsed.rejects += batch.rejects
+        resources.parsed.notes += batch.notes
+        for line, text in batch.cells.select(LINE, TEXT).iter_rows():
+            try:
+                resources.items.append((line, orjson.loads(text)))
+            except orjson.JSONDecodeError:
+                reject = Reject(table.source, line, why_not_a_record(text), text)
+                resources.parsed.rejects.append(reject)
+    return resources
+
+
+def _side_by_side(steps: Iterator[Callable[[], Parsed]]) -> Iterator[Parsed]:
+    """Each step's result, in order, while the next few are worked on."""
+    threads = min(_MAX_THREADS, os.cpu_count() or 1)
+    running: deque[Future[Parsed]] = deque()
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="auditline-read")
+    try:
+        for step in steps:
+            running.append(pool.submit(step))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _without_hollow(pieces: Iterator[Parsed]) -> Iterator[Parsed]:
+    """One source's pieces, or a single one of kind EMPTY if it turns out to have no rows."""
+    hollow: list[Parsed] = []
+    for piece in pieces:
+        if len(piece.events) or piece.listed or piece.rejects:
+            yield from (*hollow, piece)
+            yield from pieces
+            return
+        hollow.append(piece)
+    yield _empty(hollow[0].source, sum(piece.size for piece in hollow))
+
+
+def _empty(source: str, size: int) -> Parsed:
+    return Parsed(source, EMPTY, "a file with no rows", notes=["There are no rows."], size=size)
+
+
+def _no_rows(size: int) -> Batch:
+    return Batch(frame_of((), ()), size=size)
+
+
+@contextmanager
+def _naming(source: str) -> Iterator[None]:
+    """Turns a failure of the disk or the store into a message that names the file."""
+    try:
+        yield
+    except OSError as error:
+        failure = UnreachableError if "://" in source else InputError
+        raise failure(f"{source}: cannot be read: {error.strerror or error}") from error

@@ -1,0 +1,198 @@
+"""What a file is, and what each of its columns means, told from its headers."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from pipeline.errors import InputError
+from producers.parsed import ReadOptions
+from producers.readers import vocabulary
+from producers.readers.table import Table
+
+AUDIT = "audit"
+SCIM = "scim"
+
+# A unit or a zone after the name, as in `TimeGenerated [UTC]`.
+_REMARK = re.compile(r"(?<=\w)\s*(\([^()]*\)|\[[^\[\]'\"]*\])\s*$|(?<=\w)[ _]utc$", re.IGNORECASE)
+_PARAMETER = re.compile(r"\W*request[ _]?params[._\[ '\"]+(\w[\w ]*?)\W*", re.IGNORECASE)
+_OBJECT_FIELDS = ("object", "table", "volume", "function", "schema", "catalog")
+
+
+@dataclass(frozen=True)
+class Layout:
+    # Our name for a column -> the headers that hold it, best first.
+    fields: Mapping[str, Sequence[str]]
+    # A request parameter -> the header that holds it.
+    parameters: Mapping[str, str]
+
+    def has(self, *names: str) -> bool:
+        """Whether any one of these columns is there."""
+        return any(name in self.fields for name in names)
+
+    @property
+    def headers(self) -> set[str]:
+        return {h for headers in self.fields.values() for h in headers} | {
+            *self.parameters.values()
+        }
+
+
+@lru_cache(maxsize=4_096)
+def squash(header: str) -> str:
+    """The form in which headers are compared."""
+    bare = _REMARK.sub("", header[:200]).lower().strip().removeprefix("properties.")
+    return re.sub(r"[\W_]+", "", bare)
+
+
+def audit_layout(headers: Iterable[str], options: ReadOptions) -> Layout:
+    return _audit_layout(tuple(headers), tuple(options.columns.items()))
+
+
+@lru_cache(maxsize=256)
+def _audit_layout(headers: tuple[str, ...], chosen: tuple[tuple[str, str], ...]) -> Layout:
+    fields = _match(headers, vocabulary.AUDIT, dict(chosen))
+    taken = {header for found in fields.values() for header in found}
+    parameters: dict[str, str] = {}
+    for name, header in [*chosen, *((h, h) for h in headers if h not in taken)]:
+        if (key := _parameter(name)) and (found := _find(header, headers)):
+            parameters.setdefault(key, found)
+    if not fields.keys() & {"action", "operation_name", "properties"} and "operation" in parameters:
+        fields["action"] = [parameters.pop("operation")]
+    return Layout(fields, parameters)
+
+
+def snapshot_layout(headers: Iterable[str], options: ReadOptions) -> Layout:
+    return Layout(_match(tuple(headers), vocabulary.SNAPSHOT, options.columns), {})
+
+
+def known_headers(headers: Sequence[str], options: ReadOptions) -> list[str]:
+    """The headers that mean something in any kind of file."""
+    known = audit_layout(headers, options).headers | snapshot_layout(headers, options).headers
+    return [header for header in headers if header in known]
+
+
+def kind_of(headers: Sequence[str], options: ReadOptions) -> str | None:
+    audit, snapshot = audit_layout(headers, options), snapshot_layout(headers, options)
+    names = set(map(squash, headers))
+    timed = audit.has("event_time", "event_date")
+    acts = audit.has("action", "operation_name", "properties")
+    # SHOW GRANTS calls its privileges ActionType.
+    if timed and acts and "objectkey" not in names:
+        return AUDIT if _names_actor(audit) else None
+    if snapshot.has(*_OBJECT_FIELDS):
+        # Without its time, an audit file would pass for grants whose privileges are actions.
+        loose = [squash(header) for header in snapshot.fields.get("privilege", ())] == ["action"]
+        if snapshot.has("privilege") and not loose:
+            return "grants" if snapshot.has("principal", "group") else None
+        for name, kind in (("tag", "tags"), ("mask", "masks"), ("row_filter", "row filters")):
+            if snapshot.has(name):
+                return kind
+        if snapshot.has("owner") and not (audit.has("event_time") and _names_actor(audit)):
+            return "owners"
+    if timed and options.action and _names_actor(audit):
+        return AUDIT
+    if snapshot.has(*_OBJECT_FIELDS) or audit.has("event_time"):
+        return None
+    if snapshot.has("group") and snapshot.has("member", "principal"):
+        return "groups"
+    if "id" in names and names & {"displayname", "username", "applicationid"}:
+        return SCIM
+    if {"displayname", "members"} <= names:
+        return SCIM
+    return "principals" if snapshot.has("principal") and snapshot.has("principal_type") else None
+
+
+def recognise(table: Table, options: ReadOptions) -> str:
+    """The table's kind. Raises InputError, naming the column that is missing, if it has none."""
+    if kind := kind_of(table.headers, options):
+        return kind
+    where = table.source + (f", line {table.header_line}" if table.header_line else "")
+    shown = ", ".join(repr(header[:40]) for header in table.headers[:20])
+    more = ", ..." if len(table.headers) > 20 else ""
+    absent = [h for h in options.columns.values() if not _find(h, table.headers)]
+    unmatched = f" No column is called {absent[0]!r}, which --column names." if absent else ""
+    raise InputError(
+        f"{where}: {_what_is_missing(table.headers, options)} "
+        f"Read as {table.form}, its columns are {shown}{more}.{unmatched}"
+    )
+
+
+def check_column_names(options: ReadOptions) -> None:
+    spellings = [*vocabulary.AUDIT.values(), *vocabulary.SNAPSHOT.values()]
+    known = {squash(spelling) for field in spellings for spelling in field}
+    for name in options.columns:
+        if squash(name) not in known and not _parameter(name):
+            ours = sorted({*vocabulary.AUDIT, *vocabulary.SNAPSHOT})
+            near = difflib.get_close_matches(name, ours, 1)
+            hint = f"Did you mean {near[0]}?" if near else f"The names are {', '.join(ours)}."
+            raise InputError(f"--column NAME=HEADER: {name!r} is not a name of ours. {hint}")
+
+
+def _names_actor(audit: Layout) -> bool:
+    # Spark leaves a null identity out of JSON, but then the request is there.
+    return audit.has("principal", "user_identity", "properties") or (
+        audit.has("request_params") and audit.has("service")
+    )
+
+
+def _what_is_missing(headers: Sequence[str], options: ReadOptions) -> str:
+    audit, snapshot = audit_layout(headers, options), snapshot_layout(headers, options)
+    needed = {
+        "event_time": audit.has("event_time", "event_date"),
+        "principal": _names_actor(audit),
+        "action": audit.has("action", "operation_name") or bool(options.action),
+    }
+    what = "an audit log"
+    if not needed["event_time"] and snapshot.has("privilege") and not audit.has("action"):
+        what = "a list of grants"
+        needed = {
+            "principal": snapshot.has("principal", "group"),
+            "object": snapshot.has(*_OBJECT_FIELDS),
+        }
+    elif not needed["event_time"] and snapshot.has("group", "member"):
+        what = "a list of group members"
+        needed = {"group": snapshot.has("group"), "member": snapshot.has("member", "principal")}
+    missing = [name for name, there in needed.items() if not there]
+    if len(missing) in (0, 3):
+        return (
+            "this is not an audit log, nor a list of grants, owners, tags, masks or groups. "
+            "If it is one, check that it has a header row, and name its columns with "
+            "--column NAME=HEADER (an audit log needs event_time, principal and action)."
+        )
+    remedy = " ".join(f"--column {name}=HEADER" for name in missing)
+    if "action" in missing:
+        remedy += ", or give every row one action with --assume-action ACTION, such as getTable"
+    return f"this looks like {what} with no {' or '.join(missing)} column. Name it with {remedy}."
+
+
+def _match(
+    headers: tuple[str, ...], spellings: Mapping[str, Sequence[str]], chosen: Mapping[str, str]
+) -> dict[str, list[str]]:
+    fields: dict[str, list[str]] = {}
+    for name, header in chosen.items():
+        field = next((f for f, s in spellings.items() if squash(name) in map(squash, s)), None)
+        if field and (found := _find(header, headers)):
+            fields[field] = [found]
+    taken = {found[0] for found in fields.values()}
+    free: dict[str, list[str]] = {}
+    for header in headers:
+        if header not in taken and not header.startswith(("^", "\x01")):
+            free.setdefault(squash(header), []).append(header)
+    for field, names in spellings.items():
+        if matches := [h for name in dict.fromkeys(map(squash, names)) for h in free.get(name, ())]:
+            fields.setdefault(field, matches)
+    return fields
+
+
+def _find(header: str, headers: Sequence[str]) -> str | None:
+    if header in headers:
+        return header
+    return next((other for other in headers if squash(other) == squash(header) != ""), None)
+
+
+def _parameter(header: str) -> str | None:
+    prefixed = _PARAMETER.fullmatch(header[:200])
+    name = prefixed[1] if prefixed else header
+    known = [*vocabulary.PARAMETERS, *(("workspace_id", "metastore_id") if prefixed else ())]
+    return next((key for key in known if squash(key) == squash(name)), name if prefixed else None)

@@ -1,0 +1,104 @@
+"""Columns of JSON text, taken apart by DuckDB.
+
+DuckDB parses a full-width audit row in a third of the time that polars needs, and it can give
+null for one broken row where polars gives up on the whole column.
+"""
+
+import re
+import threading
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+import duckdb
+import polars as pl
+
+from producers.readers import limits
+
+VALID = "\x01valid"
+TOO_DEEP = f"the JSON is nested more than {limits.MAX_NESTING} levels deep, which no export is"
+
+# Below this many rows, binding a list costs less than setting up an Arrow scan.
+_FEW = 64
+_STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|([\[\]{}])')
+_STEP = {"[": 1, "{": 1, "]": -1, "}": -1, "": 0}
+_threads = threading.local()
+
+
+def extract(texts: pl.Series, keys: Sequence[str]) -> pl.DataFrame:
+    """A text column for each top-level key, and VALID. Objects and lists come as JSON text."""
+    pointers = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys] or ["/"]
+    listed = ", ".join(map(_quoted, pointers))
+    values = _select(texts, f"try(json_extract_string(text, [{listed}]))")
+    found = pl.col(values.name)
+    return values.to_frame().select(
+        *(found.list.get(index).alias(key) for index, key in enumerate(keys)),
+        found.is_not_null().alias(VALID),
+    )
+
+
+def keys_of(texts: pl.Series) -> pl.Series:
+    """Each object's keys; null where the text is not JSON."""
+    return _select(texts, "try(json_keys(text))")
+
+
+def canonical(texts: pl.Series) -> pl.Series:
+    """The same text for the same object, whatever its spacing, escapes, nulls and key order."""
+    return _select(texts, "try(json_normalize(json_strip_nulls(text)))::VARCHAR")
+
+
+def md5(texts: pl.Series) -> pl.Series:
+    return _select(texts, "md5(text)")
+
+
+def by_distinct(values: pl.Series, work: Callable[[pl.Series], pl.DataFrame]) -> pl.DataFrame:
+    """`work(values)`, computed once for each distinct value. Audit columns repeat a great deal."""
+    if len(values) <= _FEW:
+        return work(values)
+    key = "\x01key"
+    distinct = values.unique()
+    results = work(distinct).with_columns(distinct.alias(key))
+    rows = values.to_frame(key)
+    return rows.join(results, on=key, how="left", nulls_equal=True, maintain_order="left").drop(key)
+
+
+def too_deep(texts: pl.Series) -> list[int]:
+    """The positions of texts that nest past the limit."""
+    # Valid JSON spends two bytes on each level, so most rows need no closer look.
+    long = (texts.str.len_bytes() > 10 * limits.MAX_NESTING).arg_true()
+    if long.is_empty():
+        return []
+    busy = long.filter(texts.gather(long).str.count_matches(r"[\[{]") > limits.MAX_NESTING)
+    return [index for index in busy if _depth(texts[index]) > limits.MAX_NESTING]
+
+
+def _depth(text: str) -> int:
+    return max(accumulate(_STEP[found] for found in _STRING_OR_BRACKET.findall(text)), default=0)
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("\0", "").replace("'", "''") + "'"
+
+
+def _select(texts: pl.Series, expression: str) -> pl.Series:
+    connection = _connection()
+    if len(texts) <= _FEW:
+        query = f"SELECT {expression} AS value FROM unnest(?::VARCHAR[]) AS cells(text)"
+        result = connection.sql(query, params=[texts.to_list()])
+    else:
+        cells = texts.to_frame("text").to_arrow(compat_level=pl.CompatLevel.newest())
+        result = connection.from_arrow(cells).project(f"{expression} AS value")
+    return pl.Series("\x01value", result.to_arrow_table()["value"])
+
+
+def _connection() -> duckdb.DuckDBPyConnection:
+    """This thread's own. Pieces are read side by side, so each query gets one thread."""
+    if not hasattr(_threads, "connection"):
+        _threads.connection = duckdb.connect(
+            config={
+                "threads": 1,
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+            }
+        )
+    connection: duckdb.DuckDBPyConnection = _threads.connection
+    return connection

@@ -1,0 +1,26 @@
+"""Sizes that readers work in, and the sizes past which they refuse a file."""
+
+MB = 1 << 20
+
+PIECE_BYTES = 24 * MB
+# For formats that are cut by row. Full-width audit rows make this about as big as a text piece.
+PIECE_ROWS = 30_000
+# How much of a file is looked at to tell its format and find its header.
+HEAD_BYTES = 1 * MB
+
+# Databricks cuts values at 100 KB, so real lines are hundreds of times shorter.
+MAX_LINE_BYTES = 32 * MB
+# A quote that is still open after this much text is a stray one, and not a long cell.
+MAX_QUOTED_BYTES = 4 * MB
+# One JSON value that cannot be streamed record by record.
+MAX_DOCUMENT_BYTES = 256 * MB
+MAX_NESTING = 200
+MAX_COLUMNS = 1_000
+
+# Audit logs compress 10 to 50 times. A file is refused only when it passes both of these.
+MAX_EXPANSION = 500
+FREE_EXPANSION_BYTES = 256 * MB
+
+# A sheet is held in memory whole.
+MAX_WORKBOOK_BYTES = 1_024 * MB
+MAX_SHEET_CELLS = 30_000_000

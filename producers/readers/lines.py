@@ -1,0 +1,109 @@
+"""A text file as blocks of numbered lines, without a Python object for each line."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.errors import InputError
+from pipeline.rejects import Reject
+from producers.readers import limits
+from producers.readers.sources import Source
+from producers.readers.streams import Stream
+from producers.readers.table import LINE, TEXT, Batch
+
+WINDOWS_NOTE = "The text is not UTF-8, and was read as Windows-1252."
+NOT_TEXT = "the bytes are not UTF-8 text; save the file as UTF-8"
+
+
+@dataclass(frozen=True)
+class Block:
+    lines: pa.Array
+    is_ascii: bool
+    first_line: int
+    size: int
+    is_last: bool
+
+    def decode(self, source: str) -> Batch:
+        """LINE and TEXT for each line, without its ending."""
+        batch = Batch(pl.DataFrame(), size=self.size)
+        lines = self.lines.view(pa.large_string())
+        try:
+            if not self.is_ascii:
+                lines.validate(full=True)
+            text = pl.Series(TEXT, lines)
+        except pa.ArrowInvalid:
+            text = pl.Series(TEXT, self._decode_each(source, batch), pl.String)
+        if text.str.ends_with("\r").any():
+            text = text.str.strip_chars_end("\r")
+        # Joining files leaves each one's byte order mark at the start of a line.
+        if not self.is_ascii and text.str.starts_with("\ufeff").any():
+            text = text.str.strip_prefix("\ufeff")
+        numbers = pl.int_range(self.first_line, self.first_line + len(text), eager=True)
+        batch.cells = pl.DataFrame({LINE: numbers, TEXT: text})
+        return batch
+
+    def _decode_each(self, source: str, batch: Batch) -> list[str]:
+        raw: list[bytes] = self.lines.to_pylist()
+        decoded = [_decode(line, "utf-8") for line in raw]
+        # Where other lines hold real UTF-8, the bad bytes are damage and not another encoding.
+        if all(line is None or line.isascii() for line in decoded):
+            decoded = [_decode(line, "cp1252") for line in raw]
+            batch.notes.append(WINDOWS_NOTE)
+        for index, line in enumerate(decoded):
+            if line is None:
+                shown = raw[index].decode(errors="surrogateescape")
+                batch.rejects.append(Reject(source, self.first_line + index, NOT_TEXT, shown))
+        return [line or "" for line in decoded]
+
+
+def read_blocks(source: Source) -> Iterator[Block]:
+    with Stream(source) as stream:
+        first_line, rest, ending = 1, b"", b""
+        while not stream.ended:
+            data = rest + stream.read_text(min(limits.PIECE_BYTES, max(source.size * 64, 1 << 16)))
+            ending = ending or line_ending(data)
+            lines = _split(data, ending or b"\n")
+            if len(data) > limits.MAX_LINE_BYTES and len(lines[0].as_py()) > limits.MAX_LINE_BYTES:
+                raise InputError(
+                    f"{source.name}, line {first_line}: the line is longer than "
+                    f"{limits.MAX_LINE_BYTES // limits.MB} MB, which no audit row is. "
+                    "Export the file with one row a line."
+                )
+            rest = lines[-1].as_py()
+            if not (stream.ended and rest):
+                lines = lines[:-1]
+            yield Block(lines, data.isascii(), first_line, stream.progress(), stream.ended)
+            first_line += len(lines)
+
+
+def line_ending(data: bytes) -> bytes:
+    """What ends a line here; empty where there is no ending to go by."""
+    if b"\n" in data:
+        return b"\n"
+    return b"\r" if b"\r" in data[:-1] else b""
+
+
+def decode_head(head: bytes) -> str:
+    """The start of a file as text. It may stop in the middle of a character."""
+    try:
+        return head.decode()
+    except UnicodeDecodeError as error:
+        if error.start >= len(head) - 3 or not head[: error.start].isascii():
+            return head.decode(errors="replace")
+        return head.decode("cp1252", errors="replace")
+
+
+def _split(data: bytes, ending: bytes) -> pa.Array:
+    offsets = pa.array([0, len(data)], pa.int64()).buffers()[1]
+    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(data)])
+    return pc.split_pattern(whole, ending).values
+
+
+def _decode(line: bytes, encoding: str) -> str | None:
+    with suppress(UnicodeDecodeError):
+        return line.decode(encoding)
+    return None

@@ -4,11 +4,13 @@ It runs in a session of its own, so it outlives the command that started it and 
 """
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Literal
@@ -23,6 +25,7 @@ from auditline.broker.ports import is_listening
 MAX_FAILURES = 3
 FAILURE_WINDOW_S = 300
 STOP_TIMEOUT_S = 20
+FULL_DISK_BYTES = 2**20
 
 # Somebody ended the JVM, which says nothing about whether the next one will work.
 _ENDED_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGTERM)
@@ -46,7 +49,7 @@ class Keeper:
             self._supervise()
         except (FormatError, OSError) as error:
             self._log.write(f"{error}\n".encode(errors="replace"))
-            self._folder.record_failure(explain(str(error).splitlines()))
+            self._give_up(str(error).splitlines())
 
     def _await_last_user(self) -> None:
         # Never released: a user who comes now must wait until this process is gone.
@@ -66,7 +69,14 @@ class Keeper:
             if jvm.returncode not in _ENDED_FROM_OUTSIDE:
                 now = time.monotonic()
                 failures = [at for at in failures if now - at < FAILURE_WINDOW_S] + [now]
-        self._folder.record_failure(explain(self._log.recent))
+        self._give_up(list(self._log.recent))
+
+    def _give_up(self, output: list[str]) -> None:
+        # Kafka maps its indexes into memory, so it may report a full disk only as a memory fault.
+        with suppress(OSError):
+            if shutil.disk_usage(self._folder.path).free < FULL_DISK_BYTES:
+                output.append(f"No space left on device for {self._folder.path}")
+        self._folder.record_failure(explain(output))
 
     def _copy_output(self, jvm: subprocess.Popen[bytes]) -> None:
         assert jvm.stdout is not None

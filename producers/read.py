@@ -21,6 +21,7 @@ from producers.readers.headers import AUDIT, SCIM, check_column_names, recognise
 from producers.readers.json_documents import one_line, unwrap
 from producers.readers.json_records import tabulate, why_not_a_record
 from producers.readers.lines import NOT_TEXT
+from producers.readers.plain_documents import read_plain
 from producers.readers.scim import Resources, read_resources
 from producers.readers.snapshots import SHAPES, read_snapshot
 from producers.readers.sources import Source, find_sources
@@ -69,11 +70,13 @@ def read_documents(
             rows.append((offset, one_line(text)))
         else:
             rejects.append(Reject(source, offset, "the record is empty", ""))
-    cells = pl.DataFrame(rows, schema={LINE: pl.Int64, TEXT: pl.String}, orient="row")
-    size = sum(len(data or b"") for _, data in documents)
-    batch = tabulate(Batch(cells, rejects, size=size), source, options, bulk=False)
-    parsed = read_audit(batch, source, options, None)
+    parsed = None if rejects else read_plain(rows, source, options)
+    if parsed is None:
+        cells = pl.DataFrame(rows, schema={LINE: pl.Int64, TEXT: pl.String}, orient="row")
+        batch = tabulate(Batch(cells, rejects), source, options, bulk=False)
+        parsed = read_audit(batch, source, options, None)
     parsed.shape = "JSON documents"
+    parsed.size = sum(len(data or b"") for _, data in documents)
     return parsed
 
 

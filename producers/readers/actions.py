@@ -1,5 +1,7 @@
 """What we know of each action: how it is spelled, and which parameter names its object."""
 
+from collections.abc import Mapping
+
 import polars as pl
 
 from pipeline.names import fold_objects, fold_principals
@@ -41,11 +43,18 @@ SPELLINGS = {
     )
 }
 
-_FULL_NAMES = ["table_full_name", "volume_full_name", "securable_full_name", "full_name_arg"]
-_FULL_NAMES += ["full_name", "on_securable_fullname", "name_arg"]
+FULL_NAMES = ["table_full_name", "volume_full_name", "securable_full_name", "full_name_arg"]
+FULL_NAMES += ["full_name", "on_securable_fullname", "name_arg"]
 _RARE = ["securables", "function_info", "policy_info"]
-NAMING_PARAMETERS = [*_FULL_NAMES, *_RARE, "catalog_name", "schema_name", "name", "url"]
+NAMING_PARAMETERS = [*FULL_NAMES, *_RARE, "catalog_name", "schema_name", "name", "url"]
 NAMING_PARAMETERS += ["targetGroupName"]
+
+
+def is_plain(action: str, parameters: Mapping[str, object]) -> bool:
+    """Whether the event's object is simply the first of FULL_NAMES that it has, if any."""
+    if action in (*SHARING_READS, *GROUP_CHANGES, _PATH_CREDENTIAL):
+        return False
+    return parameters.keys().isdisjoint((*_RARE, "name"))
 
 
 def spell(actions: pl.Expr) -> pl.Expr:
@@ -60,7 +69,7 @@ def named_by(parameters: pl.DataFrame) -> pl.DataFrame:
     def given(name: str) -> pl.Expr:
         return pl.col(name).replace("", None)
 
-    names = [given(name) for name in _FULL_NAMES]
+    names = [given(name) for name in FULL_NAMES]
     more = pl.lit(None, pl.List(pl.String))
     if parameters["function_info"].count():
         info = json_text.extract(

@@ -20,7 +20,7 @@ from producers.readers.table import LINE, TEXT, Batch, row_text
 from producers.readers.timestamps import parse_times, why_no_time
 from producers.readers.whole_file import STATUS_FIELDS, WholeFile
 
-_DENIALS = [401, 403, 1004]
+DENIALS = [401, 403, 1004]
 
 
 def audit_shape(headers: Sequence[str], options: ReadOptions) -> str:
@@ -71,7 +71,12 @@ def read_audit(batch: Batch, source: str, options: ReadOptions, file: WholeFile 
             )
         events = events.filter(~unusable)
     parsed.rejects.sort(key=lambda reject: reject.line)
-    events = _with_ids(events, number_repeats=file is None)
+    return finish(parsed, events, seen, number_repeats=file is None)
+
+
+def finish(parsed: Parsed, events: pl.DataFrame, seen: set[str], *, number_repeats: bool) -> Parsed:
+    """Put usable events into `parsed`, with their ids and the facts that they state."""
+    events = _with_ids(events, number_repeats=number_repeats)
     parsed.changes, notes = changes_in(events, seen)
     parsed.notes += notes
     parsed.events = events.select(PARSED_SCHEMA.names())
@@ -133,7 +138,7 @@ def _normalise(
     ).with_columns(
         object=actions.object_of(seen),
         more_objects="more_named",
-        outcome=pl.when(code.is_in(_DENIALS))
+        outcome=pl.when(code.is_in(DENIALS))
         .then(pl.lit(DENIED))
         .when(~code.is_between(200, 299))
         .then(pl.lit(FAILED))

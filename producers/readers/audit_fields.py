@@ -1,7 +1,8 @@
 """From a batch's cells to one column for each field of an audit event, whatever the shape."""
 
 import re
-from functools import partial
+from collections.abc import Callable
+from functools import cache, lru_cache, partial, reduce
 
 import orjson
 import polars as pl
@@ -18,7 +19,7 @@ _STRUCTS = ("user_identity", "request_params", "response", "identity_metadata", 
 _SCALARS = [
     name for name in vocabulary.AUDIT if name not in (*_STRUCTS, "event_time", "event_date")
 ]
-_AZURE_PROPERTIES = [
+AZURE_PROPERTIES = [
     *("logId", "serviceName", "actionName", "requestId", "requestParams", "response"),
     *("sourceIPAddress", "userAgent", "sessionId", "identityMetadata"),
 ]
@@ -34,8 +35,8 @@ _STATUS_WORDS = {
 
 def open_properties(cells: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     """Azure keeps most fields one level down. This lifts them to columns."""
-    found = nested.unpack(_raw(cells, layout, "properties"), _AZURE_PROPERTIES)
-    lifted = [found[key].alias(f"properties.{key}") for key in _AZURE_PROPERTIES]
+    found = nested.unpack(_raw(cells, layout, "properties"), AZURE_PROPERTIES)
+    lifted = [found[key].alias(f"properties.{key}") for key in AZURE_PROPERTIES]
     return cells.with_columns(column for column in lifted if column.name not in cells.columns)
 
 
@@ -44,7 +45,7 @@ def time_cells(cells: pl.DataFrame, layout: Layout, name: str = "event_time") ->
     headers = layout.fields.get(name) or layout.fields.get("event_date", ())
     if headers and isinstance(cells.schema[headers[0]], pl.Datetime):
         return cells[headers[0]]
-    times = cells.select(pl.coalesce(*(_clean(pl.col(h)) for h in headers), _nulls())).to_series()
+    times = cells.select(pl.coalesce(*(_clean(h) for h in headers), _nulls())).to_series()
     if layout.has(name) and layout.has("event_date"):
         is_clock = times.str.contains(CLOCK_ONLY).fill_null(False)
         if is_clock.any():
@@ -60,20 +61,34 @@ def names_utc(layout: Layout, name: str = "event_time") -> bool:
 
 def fields_of(cells: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     """A text column for each scalar field, and what the structs and the parameters hold."""
-    flat = cells.select(_nulls().alias(UNREADABLE), *(_text(layout, n).alias(n) for n in _SCALARS))
-    parts = [
-        json_text.by_distinct(_raw(cells, layout, "user_identity"), _identity),
-        json_text.by_distinct(_raw(cells, layout, "response"), _response),
-        json_text.by_distinct(_raw(cells, layout, "identity_metadata"), _metadata),
-        json_text.by_distinct(_all_parameters(cells, layout), _parameters),
-    ]
-    for part in parts:
-        flat = flat.with_columns(
-            flat[c.name].fill_null(c) if c.name in flat.columns else c for c in part.iter_columns()
-        )
-    return flat.rename({"object": "typed_object"}).with_columns(
-        typed_object=_qualified(layout, cells)
-    )
+    given = cells.select(_text(layout, name).alias(name) for name in _SCALARS if layout.has(name))
+    nothing = pl.Series([None], dtype=pl.String).new_from_index(0, len(cells))
+    columns = dict.fromkeys((*_SCALARS, UNREADABLE), nothing) | given.to_dict()
+    del columns["object"]
+    columns["typed_object"] = _qualified(layout, cells) if layout.has("object") else nothing
+    for read, struct in (
+        (_identity, _raw(cells, layout, "user_identity")),
+        (_response, _raw(cells, layout, "response")),
+        (_metadata, _raw(cells, layout, "identity_metadata")),
+        (_parameters, _all_parameters(cells, layout)),
+    ):
+        if struct.null_count() == len(struct):
+            part = json_text.repeated(_of_nothing(read), len(cells))
+        else:
+            part = json_text.by_distinct(struct, read)
+        for name, column in part.to_dict().items():
+            # A column of its own wins over the same field inside a struct.
+            own = columns.get(name, nothing)
+            if own.null_count() == len(own):
+                columns[name] = column
+            elif own.has_nulls():
+                columns[name] = own.fill_null(column)
+    return pl.DataFrame(columns)
+
+
+@cache
+def _of_nothing(read: Callable[[pl.Series], pl.DataFrame]) -> pl.DataFrame:
+    return read(pl.Series([None], dtype=pl.String))
 
 
 def status_codes(status: pl.Series) -> pl.DataFrame:
@@ -93,26 +108,29 @@ def _nulls() -> pl.Expr:
     return pl.repeat(None, pl.len(), dtype=pl.String)
 
 
-def _clean(cell: pl.Expr) -> pl.Expr:
-    text = cell.cast(pl.String).str.strip_chars()
+@lru_cache(maxsize=1_024)
+def _clean(header: str) -> pl.Expr:
+    text = pl.col(header).cast(pl.String).str.strip_chars()
     return pl.when(~text.is_in(NULLS)).then(text)
 
 
 def _text(layout: Layout, name: str) -> pl.Expr:
-    columns = [_clean(pl.col(header)) for header in layout.fields.get(name, ())]
+    columns = [_clean(header) for header in layout.fields.get(name, ())]
     return pl.coalesce(columns) if columns else _NOTHING
 
 
 def _raw(cells: pl.DataFrame, layout: Layout, name: str) -> pl.Series:
-    columns = [pl.col(header).cast(pl.String) for header in layout.fields.get(name, ())]
-    return cells.select(pl.coalesce(columns) if columns else _nulls()).to_series()
+    columns = [cells[header].cast(pl.String) for header in layout.fields.get(name, ())]
+    if not columns:
+        return pl.Series([None], dtype=pl.String).new_from_index(0, len(cells))
+    return reduce(lambda best, other: best.fill_null(other), columns)
 
 
 def _qualified(layout: Layout, cells: pl.DataFrame) -> pl.Series:
     """The object column, with the catalog and the schema before it where they stand apart."""
     name = _text(layout, "object")
     parents = [
-        _clean(pl.col(layout.parameters[key])) if key in layout.parameters else _text(layout, field)
+        _clean(layout.parameters[key]) if key in layout.parameters else _text(layout, field)
         for field, key in (("catalog", "catalog_name"), ("schema", "schema_name"))
         if layout.has(field) or key in layout.parameters
     ]
@@ -122,11 +140,13 @@ def _qualified(layout: Layout, cells: pl.DataFrame) -> pl.Series:
     return cells.select(pl.coalesce(name, _nulls())).to_series()
 
 
+@cache
 def _unreadable(name: str) -> pl.Expr:
     failed = pl.col(CELL).is_not_null() & pl.col(JSON).is_null()
     return pl.when(failed).then(pl.lit(name)).alias(UNREADABLE)
 
 
+@cache
 def _either(*keys: str) -> pl.Expr:
     return pl.coalesce(pl.col(key).replace("", None) for key in keys)
 
@@ -149,7 +169,7 @@ def _response(cells: pl.Series) -> pl.DataFrame:
     salvaged = pl.when(pl.col(JSON).is_null()).then(salvaged)
     return found.select(
         pl.when(salvaged.is_null()).then(_unreadable("response")).alias(UNREADABLE),
-        status=pl.coalesce(_clean(pl.col("status_code")), _clean(pl.col("statusCode")), salvaged),
+        status=pl.coalesce(_clean("status_code"), _clean("statusCode"), salvaged),
         error_message=_either("error_message", "errorMessage"),
         result=_either("result"),
     )
@@ -190,7 +210,7 @@ def _all_parameters(cells: pl.DataFrame, layout: Layout) -> pl.Series:
         whole = as_json[JSON].fill_null(as_json[CELL])
     merged = pl.lit(whole)
     for key, header in layout.parameters.items():
-        merged = with_parameter(merged, pl.lit(orjson.dumps(key).decode()), _clean(pl.col(header)))
+        merged = with_parameter(merged, pl.lit(orjson.dumps(key).decode()), _clean(header))
         cells = cells.with_columns(merged.alias(JSON))
         merged = pl.col(JSON)
     return cells[JSON]

@@ -8,7 +8,7 @@ from producers.readers.actions import OBJECT_PARAMETER
 from producers.readers.audit_fields import with_parameter
 
 # Ids are stored, so changing this list or its order would make a replayed file count twice.
-_HASHED = (
+HASHED = (
     *("principal", "subject_name", "service", "action", "object", "status_code", "error_message"),
     *("result", "request_id", "source_ip_address", "user_agent", "session_id", "workspace_id"),
     *("stated_metastore", "run_by", "run_as", "acting_resource_type"),
@@ -18,7 +18,7 @@ _HASHED = (
 def content_ids(events: pl.DataFrame) -> pl.Series:
     """A hash of the recognised fields, the same however the file was saved."""
     parameters = _canonical(events["parameters"]).fill_null("{}")
-    fields = (pl.col(name).cast(pl.String).fill_null("") for name in _HASHED)
+    fields = (pl.col(name).cast(pl.String).fill_null("") for name in HASHED)
     content = pl.concat_str(TIME_US, *fields, parameters, separator="\x1f")
     return json_text.md5(events.select(content).to_series())
 

@@ -8,6 +8,7 @@ import re
 import threading
 from collections.abc import Callable, Sequence
 from itertools import accumulate
+from typing import Any
 
 import duckdb
 import polars as pl
@@ -28,26 +29,38 @@ def extract(texts: pl.Series, keys: Sequence[str]) -> pl.DataFrame:
     """A text column for each top-level key, and VALID. Objects and lists come as JSON text."""
     pointers = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys] or ["/"]
     listed = ", ".join(map(_quoted, pointers))
-    values = _select(texts, f"try(json_extract_string(text, [{listed}]))")
-    found = pl.col(values.name)
-    return values.to_frame().select(
-        *(found.list.get(index).alias(key) for index, key in enumerate(keys)),
-        found.is_not_null().alias(VALID),
+    expression = f"try(json_extract_string(text, [{listed}]))"
+    if len(texts) <= _FEW:
+        missing = [None] * len(keys)
+        rows = [
+            (*(values or missing)[: len(keys)], values is not None)
+            for values in _select_few(texts, expression)
+        ]
+        schema = {**dict.fromkeys(keys, pl.String), VALID: pl.Boolean}
+        return pl.DataFrame(rows, schema=schema, orient="row")
+    found = pl.first()
+    return (
+        _select(texts, expression, pl.List(pl.String))
+        .to_frame()
+        .select(
+            *(found.list.get(index).alias(key) for index, key in enumerate(keys)),
+            found.is_not_null().alias(VALID),
+        )
     )
 
 
 def keys_of(texts: pl.Series) -> pl.Series:
     """Each object's keys; null where the text is not JSON."""
-    return _select(texts, "try(json_keys(text))")
+    return _select(texts, "try(json_keys(text))", pl.List(pl.String))
 
 
 def canonical(texts: pl.Series) -> pl.Series:
     """The same text for the same object, whatever its spacing, escapes, nulls and key order."""
-    return _select(texts, "try(json_normalize(json_strip_nulls(text)))::VARCHAR")
+    return _select(texts, "try(json_normalize(json_strip_nulls(text)))::VARCHAR", pl.String())
 
 
 def md5(texts: pl.Series) -> pl.Series:
-    return _select(texts, "md5(text)")
+    return _select(texts, "md5(text)", pl.String())
 
 
 def by_distinct(values: pl.Series, work: Callable[[pl.Series], pl.DataFrame]) -> pl.DataFrame:
@@ -56,9 +69,15 @@ def by_distinct(values: pl.Series, work: Callable[[pl.Series], pl.DataFrame]) ->
         return work(values)
     key = "\x01key"
     distinct = values.unique()
+    if len(distinct) == 1:
+        return repeated(work(distinct), len(values))
     results = work(distinct).with_columns(distinct.alias(key))
     rows = values.to_frame(key)
     return rows.join(results, on=key, how="left", nulls_equal=True, maintain_order="left").drop(key)
+
+
+def repeated(row: pl.DataFrame, times: int) -> pl.DataFrame:
+    return pl.DataFrame([column.new_from_index(0, times) for column in row.iter_columns()])
 
 
 def too_deep(texts: pl.Series) -> list[int]:
@@ -79,15 +98,17 @@ def _quoted(text: str) -> str:
     return "'" + text.replace("\0", "").replace("'", "''") + "'"
 
 
-def _select(texts: pl.Series, expression: str) -> pl.Series:
-    connection = _connection()
+def _select(texts: pl.Series, expression: str, kind: pl.DataType) -> pl.Series:
     if len(texts) <= _FEW:
-        query = f"SELECT {expression} AS value FROM unnest(?::VARCHAR[]) AS cells(text)"
-        result = connection.sql(query, params=[texts.to_list()])
-    else:
-        cells = texts.to_frame("text").to_arrow(compat_level=pl.CompatLevel.newest())
-        result = connection.from_arrow(cells).project(f"{expression} AS value")
-    return pl.Series("\x01value", result.to_arrow_table()["value"])
+        return pl.Series(_select_few(texts, expression), dtype=kind)
+    cells = texts.to_frame("text").to_arrow(compat_level=pl.CompatLevel.newest())
+    result = _connection().from_arrow(cells).project(f"{expression} AS value")
+    return pl.Series(result.to_arrow_table()["value"])
+
+
+def _select_few(texts: pl.Series, expression: str) -> list[Any]:
+    query = f"SELECT {expression} FROM unnest(?::VARCHAR[]) AS cells(text)"
+    return [value for (value,) in _connection().execute(query, [texts.to_list()]).fetchall()]
 
 
 def _connection() -> duckdb.DuckDBPyConnection:

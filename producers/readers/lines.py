@@ -21,7 +21,7 @@ NOT_TEXT = "the bytes are not UTF-8 text; save the file as UTF-8"
 
 @dataclass(frozen=True)
 class Block:
-    lines: pa.Array
+    lines: pa.ChunkedArray
     is_ascii: bool
     first_line: int
     size: int
@@ -30,11 +30,11 @@ class Block:
     def decode(self, source: str) -> Batch:
         """LINE and TEXT for each line, without its ending."""
         batch = Batch(pl.DataFrame(), size=self.size)
-        lines = self.lines.view(pa.large_string())
+        lines = pa.chunked_array([part.view(pa.large_string()) for part in self.lines.chunks])
         try:
             if not self.is_ascii:
                 lines.validate(full=True)
-            text = pl.Series(TEXT, lines)
+            text = pl.Series(TEXT, lines).rechunk()
         except pa.ArrowInvalid:
             text = pl.Series(TEXT, self._decode_each(source, batch), pl.String)
         if text.str.ends_with("\r").any():
@@ -64,20 +64,30 @@ def read_blocks(source: Source) -> Iterator[Block]:
     with Stream(source) as stream:
         first_line, rest, ending = 1, b"", b""
         while not stream.ended:
-            data = rest + stream.read_text(min(limits.PIECE_BYTES, max(source.size * 64, 1 << 16)))
-            ending = ending or line_ending(data)
-            lines = _split(data, ending or b"\n")
-            if len(data) > limits.MAX_LINE_BYTES and len(lines[0].as_py()) > limits.MAX_LINE_BYTES:
-                raise InputError(
-                    f"{source.name}, line {first_line}: the line is longer than "
-                    f"{limits.MAX_LINE_BYTES // limits.MB} MB, which no audit row is. "
-                    "Export the file with one row a line."
-                )
-            rest = lines[-1].as_py()
-            if not (stream.ended and rest):
-                lines = lines[:-1]
-            yield Block(lines, data.isascii(), first_line, stream.progress(), stream.ended)
+            parts: list[pa.Array] = []
+            held, is_ascii = 0, True
+            while held < limits.PIECE_BYTES and not stream.ended:
+                # Small reads stay in the processor's cache, which halves the cost of splitting.
+                data = rest + stream.read_text(max(limits.READ_BYTES, len(rest)))
+                ending = ending or line_ending(data)
+                lines = _split(data, ending or b"\n")
+                if len(data) > limits.MAX_LINE_BYTES:
+                    _check_length(lines, source.name, first_line + sum(map(len, parts)))
+                rest = lines[-1].as_py()
+                parts.append(lines if stream.ended and rest else lines[:-1])
+                held += len(data) - len(rest)
+                is_ascii = is_ascii and data.isascii()
+            lines = pa.chunked_array(parts)
+            yield Block(lines, is_ascii, first_line, stream.progress(), stream.ended)
             first_line += len(lines)
+
+
+def _check_length(lines: pa.Array, source: str, line: int) -> None:
+    if len(lines[0].as_py()) > limits.MAX_LINE_BYTES:
+        raise InputError(
+            f"{source}, line {line}: the line is longer than {limits.MAX_LINE_BYTES // limits.MB} "
+            "MB, which no audit row is. Export the file with one row a line."
+        )
 
 
 def line_ending(data: bytes) -> bytes:

@@ -32,6 +32,8 @@ _JSON_OBJECT = r'^\{\s*("([^"\\]|\\.)*"\s*:|\}$)'
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _PAIR = rf"[\[(]\s*({_STRING})\s*,\s*({_STRING}|null|None)\s*[\])]"
 _ENTRY = rf'\{{\s*"key":\s*({_STRING}),\s*"value":\s*({_STRING}|null)\s*\}}'
+_TRIMMED = pl.col(CELL).str.strip_chars().replace(NULLS, None)
+_IS_FOREIGN = ~_TRIMMED.str.contains(_JSON_OBJECT).alias("foreign")
 
 
 def unpack(cells: pl.Series, keys: Sequence[str], positions: str | None = None) -> pl.DataFrame:
@@ -39,17 +41,18 @@ def unpack(cells: pl.Series, keys: Sequence[str], positions: str | None = None) 
 
     `positions` is the struct's pattern above; a map has none.
     """
-    cells = cells.str.strip_chars()
-    cells = cells.set(cells.is_in(NULLS).fill_null(False), None)
+    cells, is_foreign = cells.to_frame(CELL).select(_TRIMMED, _IS_FOREIGN).iter_columns()
     if cells.null_count() == len(cells):
         return pl.DataFrame([cells.alias(name) for name in (CELL, JSON, *keys)])
     texts = cells.clone()
-    foreign = (~cells.str.contains(_JSON_OBJECT)).arg_true()
-    if len(foreign):
+    if is_foreign.any():
+        foreign = is_foreign.arg_true()
         texts.scatter(foreign, _convert(cells.gather(foreign), positions))
     if deep := json_text.too_deep(texts):
         texts.scatter(deep, None)
     found = json_text.extract(texts, keys)
+    if found[VALID].all():
+        return found.drop(VALID).hstack([cells, texts.alias(JSON)])
     # Python's own parser takes the few that patterns could not convert, such as mixed quotes.
     missed = (~found[VALID] & cells.str.contains(r"""^(\{['"]|\[|Row\()""")).arg_true()
     if len(missed):

@@ -21,3 +21,7 @@ class StorageError(AuditlineError):
     """A disk or object store refused a write. Nothing was committed, so a rerun is safe."""
 
     exit_status = 3
+
+
+class StaleWriterError(Exception):
+    """Another worker has taken over and wrote first. Nothing of ours was committed."""

@@ -3,6 +3,8 @@
 import hashlib
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel, Field
+
 REJECT_VERSION = 1
 # Even with every character escaped, this much fits a Kafka record.
 _TOPIC_TEXT_CHARS = 64_000
@@ -35,6 +37,16 @@ class Reject(NamedTuple):
             "text": _printable(text),
             "truncated": len(text) < len(self.text),
         }
+
+
+class RejectDocument(BaseModel):
+    """What `Reject.document` gives, as read back from the rejects topic."""
+
+    id: str
+    file: str
+    line: int = Field(ge=0, lt=2**63)
+    reason: str
+    text: str
 
 
 def _printable(text: str) -> str:

@@ -1,0 +1,87 @@
+"""Turning options into what the commands need."""
+
+import signal
+import threading
+import time
+from argparse import Namespace
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from auditline import homes
+from auditline.settings import Settings
+from auditline.terminal import tell
+from pipeline.errors import InputError
+from pipeline.evidence.store import Evidence
+from pipeline.policy import Policy
+from pipeline.policy_file import load_policy
+from pipeline.times import SECOND_US, parse_iso
+from producers.parsed import ReadOptions
+
+
+def policy_of(settings: Settings) -> Policy | None:
+    return load_policy(settings.policy_file) if settings.policy_file else None
+
+
+def time_option(name: str, text: str | None) -> int | None:
+    try:
+        return None if text is None else parse_iso(text)
+    except ValueError:
+        raise InputError(
+            f"{name} is {text!r}, which is not a time. Write it like 2026-03-02 or "
+            "2026-03-02T09:30:00Z."
+        ) from None
+
+
+def read_options(options: Namespace) -> ReadOptions:
+    try:
+        ZoneInfo(options.timezone)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise InputError(
+            f"--timezone is {options.timezone!r}, which is no time zone. Use a name like "
+            "Europe/Berlin."
+        ) from None
+    if wrong := [pair for pair in options.column if "=" not in pair]:
+        raise InputError(f"--column {wrong[0]} needs both sides, as in --column principal=Login.")
+    return ReadOptions(
+        now_us=int(time.time() * SECOND_US),
+        as_of_us=time_option("--as-of", options.as_of),
+        timezone=options.timezone,
+        date_order=options.date_order,
+        columns=dict(pair.split("=", 1) for pair in options.column),
+        action=options.assume_action,
+        metastore_id=options.metastore,
+    )
+
+
+def asked_evidence(settings: Settings) -> Evidence:
+    """An answer from no evidence would look like good news, so that is an error."""
+    home = homes.asked_home(settings)
+    evidence = Evidence(settings.evidence_in(home))
+    if not (evidence.events.count() or evidence.facts.count()):
+        raise InputError(
+            f"There is no evidence at {evidence.url}. Run `auditline scan` first, or name the "
+            "right place with --home or --evidence."
+        )
+    if not settings.home and "evidence" not in settings.given:
+        tell(f"Answering from the home {home}")
+    return evidence
+
+
+def stop_on_signals() -> threading.Event:
+    """Ctrl-C or SIGTERM sets the event. A second one interrupts."""
+    stop = threading.Event()
+
+    def handle(*_: object) -> None:
+        interrupt_on_signals()
+        # The main thread may hold the event's lock at this moment, so it must not set it itself.
+        threading.Thread(target=stop.set, daemon=True).start()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handle)
+    return stop
+
+
+def interrupt_on_signals() -> None:
+    """SIGTERM then cleans up as Ctrl-C does."""
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.default_int_handler)

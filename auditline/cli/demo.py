@@ -1,0 +1,60 @@
+"""`auditline demo`."""
+
+import time
+from argparse import Namespace
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from auditline import homes, scanning
+from auditline.cli import common
+from auditline.demo import write_company
+from auditline.report import print_report
+from auditline.settings import Settings
+from auditline.terminal import heading, print_json, say, tell
+from pipeline.bus.services import Services
+from pipeline.errors import InputError
+from pipeline.policy_file import load_policy
+from pipeline.times import SECOND_US
+from producers.parsed import ReadOptions
+from producers.read import find_sources
+
+
+def demo(options: Namespace, settings: Settings) -> int:
+    """Its alerts are the point, so it exits 1 only if it misses one."""
+    common.interrupt_on_signals()
+    with homes.passing_home(settings) as home:
+        tell("Making up a company and five weeks of its audit log...")
+        company = write_company(home / "demo", seed=options.seed, end=datetime.now(UTC).date())
+        policy = load_policy(company.policy)
+
+        def keep_out_of_real_data(services: Services) -> None:
+            in_use = services.context.catch_up() or services.has_events()
+            if in_use and services.context.log.policies()[:1] != [policy]:
+                raise InputError(
+                    "This home or these topics hold real data, and the demo would add made-up "
+                    "events to it. Run it with no --home and no --bootstrap, or with new ones."
+                )
+
+        sources = find_sources([str(company.exports)])
+        reading = ReadOptions(now_us=int(time.time() * SECOND_US))
+        report = scanning.scan(
+            settings, home, sources, reading, policy, before_sending=keep_out_of_real_data
+        )
+    raised = {(a["check"], a["principal"], a["object"], a["owner_group"]) for a in report["alerts"]}
+    incidents = [
+        {**asdict(i), "found": (i.check, i.principal, i.object, i.owner_group) in raised}
+        for i in company.incidents
+    ]
+    found = sum(incident["found"] for incident in incidents)
+    if options.json:
+        print_json({**report, "incidents": incidents})
+    else:
+        print_report(report, "`auditline alerts list` has them all.")
+        heading(f"Planted incidents: {found} of {len(incidents)} found")
+        for incident in incidents:
+            mark = "found " if incident["found"] else "MISSED"
+            say(f"{mark} {incident['story']} Goes to {incident['owner_group']}.", hang=7)
+        print()
+        say(f"The exports and the policy are in {home / 'demo'}", hang=2)
+        say("Next, try `auditline reads --window 24h` or `auditline alerts show ID`.")
+    return 0 if found == len(incidents) else 1

@@ -1,0 +1,199 @@
+"""Every command and option."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+from auditline import __version__
+
+PARTS = ("agents", "alerts", "archiver", "relay")
+STATES = ("open", "acknowledged", "resolved", "suppressed", "withdrawn")
+
+Parser = argparse.ArgumentParser
+
+_EPILOG = """\
+exit status: 0 nothing found; 1 a check failed; 2 bad usage, policy or input;
+3 a broker, disk or outside service cannot be reached."""
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="auditline",
+        description="Who read what, what changed, and which group has to act: an audit pipeline "
+        "for Databricks Unity Catalog. Start with `auditline demo`.",
+        epilog=_EPILOG,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"auditline {__version__}")
+    _settings(parser)
+    parser.set_defaults(json=False)
+    commands = parser.add_subparsers(metavar="COMMAND")
+    _file_commands(commands)
+    _serving_commands(commands)
+    _questions(commands)
+    _policy_commands(commands)
+    return parser
+
+
+def _command(
+    commands: Any, name: str, run: str, does: str, *groups: Callable[[Parser], None]
+) -> Parser:
+    parser: Parser = commands.add_parser(name, help=does, description=does, allow_abbrev=False)
+    parser.set_defaults(run=run)
+    for add in (*groups, _settings):
+        add(parser)
+    return parser
+
+
+def _family(commands: Any, name: str, does: str) -> Any:
+    parser = commands.add_parser(name, help=does, description=does, allow_abbrev=False)
+    _settings(parser)
+    return parser.add_subparsers(metavar="COMMAND", required=True)
+
+
+def _file_commands(commands: Any) -> None:
+    demo = _command(commands, "demo", "demo:demo", "run a made-up company with planted incidents")
+    demo.add_argument("--seed", type=int, default=7, help="varies the company's ordinary work")
+    does = "replay exports through Kafka and report"
+    _command(commands, "scan", "files:scan", does, _paths, _strict, _speed, _reading)
+    does = "the same report in one process, from exports or else the evidence"
+    _command(commands, "backtest", "files:backtest", does, _optional_paths, _strict, _reading)
+    does = "show what is recognised in each file"
+    inspect = _command(commands, "inspect", "inspection:inspect", does, _paths, _strict, _reading)
+    inspect.add_argument("--rows", action="store_true", help="print the events as JSON Lines")
+    does = "send exports to Kafka, for running workers"
+    replay = _command(commands, "replay", "files:replay", does, _paths, _strict, _speed, _reading)
+    replay.add_argument("--wait", action="store_true", help="until alerts and evidence cover them")
+
+
+def _serving_commands(commands: Any) -> None:
+    does = "run the broker, if needed, and workers until stopped"
+    up = _command(commands, "up", "serving:up", does, _working)
+    up.add_argument("--broker-port", type=_between(1, 65_535), help="of the embedded broker")
+    up.add_argument("--workers", type=_between(1, 64), default=1, metavar="N")
+    broker = _command(commands, "broker", "serving:broker", "run the embedded broker", _port)
+    worker = _command(commands, "worker", "serving:worker", "run one worker", _working)
+    worker.add_argument(
+        "--only", choices=PARTS, action="append", help="run only this part; may be repeated"
+    )
+    worker.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
+    worker.set_defaults(ends_abruptly=True)
+    for parser in (up, broker, worker):
+        parser.set_defaults(serves=True)
+
+
+def _questions(commands: Any) -> None:
+    _command(commands, "status", "watching:status", "lag, watermarks, rejects and late events")
+    reads = _command(commands, "reads", "questions:reads", "rolling read counts by principal")
+    reads.add_argument("--window", default="1h", help="such as 5m, 1h or 24h (default 1h)")
+    reads.add_argument("--principal")
+    reads.add_argument("--as-of", metavar="TIME", help="the window's end (default: newest event)")
+    alerts = _family(commands, "alerts", "list, show or follow alerts")
+    listing = _command(alerts, "list", "questions:list_alerts", "each alert's current revision")
+    listing.add_argument("--state", choices=STATES)
+    for name in ("--check", "--owner", "--principal", "--object"):
+        listing.add_argument(name)
+    show = _command(alerts, "show", "questions:show_alert", "one alert, its events and history")
+    show.add_argument("id", help="the alert's id, or the start of it")
+    tail = _command(alerts, "tail", "watching:tail", "print alerts as they are raised")
+    tail.add_argument("--from-start", action="store_true", help="begin with those already raised")
+
+
+def _policy_commands(commands: Any) -> None:
+    policy = _family(commands, "policy", "check or publish the policy")
+    for name, does in (
+        ("validate", "check a policy file"),
+        ("publish", "make a policy the one in force, with no restart"),
+    ):
+        command = _command(policy, name, f"policy:{name}", does)
+        command.add_argument("file", nargs="?", help="default: --policy, else auditline.yaml")
+    schema = _command(commands, "schema", "policy:schema", "print a format's JSON Schema")
+    schema.add_argument("format", choices=("policy", "alert"))
+
+
+def _settings(parser: Parser) -> None:
+    """These may come before or after the command, so no level may overwrite another's."""
+    group = parser.add_argument_group("settings (each is also a variable, as in AUDITLINE_HOME)")
+    for name, value, meaning in (
+        ("--home", "DIR", "where evidence, rejects and the embedded broker's data are kept"),
+        ("--evidence", "URL", "the evidence store, if not in the home"),
+        ("--policy", "FILE", "default: auditline.yaml, else the one last used in this home"),
+        ("--bootstrap", "HOST:PORT", "a Kafka cluster, in place of the embedded broker"),
+        ("--prefix", "NAME", "starts every topic and group name (default auditline)"),
+        ("--partitions", "N", "used when the topics are created (default 4)"),
+        ("--settings", "FILE", "a file of AUDITLINE_NAME=value lines"),
+        ("--log-format", "text|json", "of what is logged to standard error"),
+    ):
+        group.add_argument(name, metavar=value, help=meaning, default=argparse.SUPPRESS)
+    parser.add_argument(
+        "--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON document"
+    )
+
+
+_PATH_HELP = "files, folders, globs or URLs of audit events, grants, owners, tags and groups"
+
+
+def _paths(parser: Parser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help=f"{_PATH_HELP}; - for stdin")
+
+
+def _optional_paths(parser: Parser) -> None:
+    parser.add_argument("paths", nargs="*", metavar="PATH", help=_PATH_HELP)
+
+
+def _strict(parser: Parser) -> None:
+    parser.add_argument(
+        "--strict", action="store_true", help="exit 2 on a rejected row or an unknown check"
+    )
+
+
+def _speed(parser: Parser) -> None:
+    parser.add_argument("--speed", type=_positive, metavar="X", help="event seconds a second")
+
+
+def _reading(parser: Parser) -> None:
+    group = parser.add_argument_group("reading files")
+    group.add_argument("--as-of", metavar="TIME", help="the time of snapshots that have none")
+    group.add_argument("--timezone", default="UTC", metavar="ZONE", help="of times that name none")
+    group.add_argument("--date-order", choices=("dmy", "mdy"), help="for dates like 03/04/2026")
+    group.add_argument(
+        "--column",
+        action="append",
+        default=[],
+        metavar="NAME=HEADER",
+        help="which header holds one of our columns; may be repeated",
+    )
+    group.add_argument("--assume-action", metavar="ACTION", help="for a file with no action column")
+    group.add_argument("--metastore", metavar="ID", help="of rows that name none")
+
+
+def _port(parser: Parser) -> None:
+    parser.add_argument("--port", type=_between(1, 65_535), help="of the embedded broker")
+
+
+def _working(parser: Parser) -> None:
+    parser.add_argument(
+        "--metrics-port", type=_between(0, 65_535), help="serve /metrics, /healthz and /readyz"
+    )
+    parser.add_argument("--metrics-host", default="127.0.0.1", help="default 127.0.0.1")
+    parser.add_argument(
+        "--skip-expired", action="store_true", help="go on past records that expired unread"
+    )
+
+
+def _between(least: int, most: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) <= most):
+            raise argparse.ArgumentTypeError(f"give a whole number from {least} to {most}")
+        return int(text)
+
+    return number
+
+
+def _positive(text: str) -> float:
+    try:
+        if 0 < float(text) < float("inf"):
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError("give a number above 0, such as 3600")

@@ -1,0 +1,133 @@
+"""Questions answered from the evidence, with no broker."""
+
+from argparse import Namespace
+from typing import Any
+
+import polars as pl
+
+from auditline.cli import common
+from auditline.report import print_alert
+from auditline.settings import Settings
+from auditline.terminal import heading, print_json, say, table
+from pipeline import names
+from pipeline.alerts import Alert
+from pipeline.errors import InputError
+from pipeline.events import TIME_US
+from pipeline.evidence.store import Evidence
+from pipeline.policy import Policy
+from pipeline.reads import rolling_reads
+from pipeline.rules.base import counted
+from pipeline.rules.catalog import CHECKS
+from pipeline.times import MINUTE_US, format_minutes, iso, parse_iso, parse_minutes
+
+
+def reads(options: Namespace, settings: Settings) -> int:
+    try:
+        minutes = parse_minutes(options.window)
+    except ValueError as error:
+        raise InputError(f"--window: {error}.") from None
+    if not minutes:
+        raise InputError("--window must be at least 1m.")
+    evidence = common.asked_evidence(settings)
+    end_us = common.time_option("--as-of", options.as_of) or evidence.newest_event_us()
+    if end_us is None:
+        raise InputError(f"{evidence.url} holds no audit events. Scan an audit export first.")
+    policy = common.policy_of(settings) or evidence.policy() or Policy()
+    start_us = max(end_us - minutes * MINUTE_US, 0)
+    events = evidence.events.scan(start_us, end_us + MINUTE_US)
+    counts = dict(rolling_reads(events, policy, [minutes], end_us).iter_rows())
+    if options.principal:
+        principal = names.fold_principal(options.principal)
+        counts = {principal: counts.get(principal, 0)}
+    rows = sorted(counts.items(), key=lambda row: (-row[1], row[0]))
+    if options.json:
+        print_json([{"principal": principal, "reads": count} for principal, count in rows])
+    else:
+        say(f"Read events in the {format_minutes(minutes)} that end with {iso(end_us)[:16]}Z.")
+        print("", *table(("Principal", "Reads"), rows), sep="\n")
+    return 0
+
+
+def list_alerts(options: Namespace, settings: Settings) -> int:
+    if options.check and options.check not in CHECKS:
+        raise InputError(f"There is no check {options.check!r}. Use one of: {', '.join(CHECKS)}.")
+    wanted = {
+        "state": options.state,
+        "check": options.check,
+        "owner_group": options.owner,
+        "principal": options.principal and names.fold_principal(options.principal),
+        "object": options.object and names.fold_object(options.object),
+    }
+    alerts = [
+        alert.model_dump()
+        for alert in sorted(common.asked_evidence(settings).current_alerts(), key=Alert.urgency)
+        if all(getattr(alert, name) == value for name, value in wanted.items() if value)
+    ]
+    if options.json:
+        print_json(alerts)
+    else:
+        say(counted(len(alerts), "alert"))
+        for alert in alerts:
+            print_alert(alert)
+    return 0
+
+
+def show_alert(options: Namespace, settings: Settings) -> int:
+    evidence = common.asked_evidence(settings)
+    history = evidence.history(options.id.lower())
+    if len(ids := {alert.id for alert, _ in history}) != 1:
+        problem = f"{len(ids):,} alerts have ids that start" if ids else "No alert's id starts"
+        raise InputError(f"{problem} with {options.id!r}. `auditline alerts list` shows the ids.")
+    alert = history[-1].alert
+    events = _events_of(alert, evidence)
+    revisions = [
+        past.model_dump(include={"revision", "state", "count", "owner_group", "detected_at"})
+        | {"correction": correction}
+        for past, correction in history
+    ]
+    if options.json:
+        print_json({**alert.model_dump(), "events": events, "history": revisions})
+        return 0
+    print_alert(alert.model_dump())
+    for name, value in alert.details.items():
+        say(f"{name}: {_in_words(value)}", indent=2, hang=2)
+    heading(
+        f"The earliest events ({len(events)})" if events else "No event: it rests on a snapshot"
+    )
+    for event in events:
+        say(f"{event['event_time']} {event['action']} {event['object'] or ''}", indent=2, hang=2)
+        say(f"by {event['principal']}, id {event['event_id']}", indent=4)
+    heading("History")
+    for past in revisions:
+        say(
+            f"{past['revision']}. {past['detected_at']} {past['state']}, count {past['count']:,}, "
+            f"to {past['owner_group']}{' (a correction)' if past['correction'] else ''}",
+            indent=2,
+            hang=3,
+        )
+    return 0
+
+
+def _events_of(alert: Alert, evidence: Evidence) -> list[dict[str, Any]]:
+    if not (alert.evidence and alert.first_event_time and alert.last_event_time):
+        return []
+    # A window holds events from before the one that tipped it over.
+    window_us = parse_minutes(alert.details.get("limit", {}).get("window", "0m")) * MINUTE_US
+    first_us, last_us = parse_iso(alert.first_event_time), parse_iso(alert.last_event_time)
+    events = evidence.events.scan(first_us - window_us, last_us)
+    if CHECKS[alert.check].on_activity:
+        events = events.filter(principal=alert.principal)
+    rows = (
+        events.filter(pl.col("event_id").is_in(alert.evidence))
+        .sort("event_time", "event_id")
+        .select(TIME_US, "event_id", "principal", "action", "object", "status_code", "record")
+        .head(len(alert.evidence))
+        .collect()
+    )
+    return [{**row, "event_time": iso(row["event_time"])} for row in rows.iter_rows(named=True)]
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, dict):
+        return " ".join(f"{name}={item}" for name, item in value.items())
+    return ", ".join(map(_in_words, value)) if isinstance(value, list) else str(value)

@@ -1,0 +1,106 @@
+"""The commands that run until stopped: up, broker and worker."""
+
+import logging
+import sys
+import threading
+from argparse import Namespace
+from contextlib import ExitStack
+
+from auditline import homes, policies
+from auditline.cli import common
+from auditline.cli.parser import PARTS
+from auditline.cluster import open_cluster
+from auditline.settings import Settings
+from auditline.supervisor import Supervisor
+from auditline.terminal import print_json
+from pipeline.errors import InputError
+from pipeline.evidence.store import Evidence
+
+log = logging.getLogger(__name__)
+
+
+def broker(options: Namespace, settings: Settings) -> int:
+    if settings.bootstrap:
+        raise InputError("`broker` runs the embedded broker, so it takes no --bootstrap.")
+    stop, home = common.stop_on_signals(), homes.live_home(settings)
+    with open_cluster(settings, home, options.port) as cluster:
+        cluster.wait_ready()
+        _announce(options, cluster.connection.bootstrap, str(home))
+        while not stop.wait(0.5):
+            cluster.watch()
+    return 0
+
+
+def up(options: Namespace, settings: Settings) -> int:
+    policy, stop = common.policy_of(settings), common.stop_on_signals()
+    home = homes.live_home(settings)
+    with ExitStack() as stack:
+        cluster = stack.enter_context(open_cluster(settings, home, options.broker_port))
+        services = stack.enter_context(cluster.services())
+        Evidence(settings.evidence_in(home)).refuse_other_topics(services.topics.identity)
+        watch = None
+        if policy and settings.policy_file:
+            watch = policies.PolicyWatch(services, settings.policy_file)
+            policies.publish(services, policy)
+        workers = [
+            stack.enter_context(
+                Supervisor(settings, home, quiet=False, arguments=_arguments(options, number))
+            )
+            for number in range(options.workers)
+        ]
+        cluster.watch.checks += [worker.check for worker in workers]
+        _announce(options, cluster.connection.bootstrap, str(home))
+        while not stop.wait(0.5):
+            cluster.watch()
+            if watch:
+                watch.check()
+        for each in workers:
+            each.begin_stopping()
+    return 0
+
+
+def worker(options: Namespace, settings: Settings) -> int:
+    stop = common.stop_on_signals()
+    # Faust takes a while to import, and the other commands here do not need it.
+    from auditline.monitor import Monitor
+    from auditline.worker import Worker
+
+    if options.child:
+        threading.Thread(target=_stop_with_parent, args=(stop,), daemon=True).start()
+    policy = None if options.child else common.policy_of(settings)
+    home, port = homes.live_home(settings), options.metrics_port
+    monitor = None if port is None else Monitor(options.metrics_host, port)
+    with (
+        open_cluster(settings, home) as cluster,
+        cluster.services(skip_expired=options.skip_expired) as services,
+    ):
+        if policy and settings.policy_file:
+            policies.offer(services, policy, settings.policy_file)
+        running = Worker(services, settings.evidence_in(home), options.only or PARTS, stop)
+        if monitor:
+            monitor.watch(services, running.joined, stop)
+        log.info("Working on %s.* at %s.", settings.prefix, cluster.connection.bootstrap)
+        running.run()
+    log.info("Stopped.")
+    return 0
+
+
+def _arguments(options: Namespace, number: int) -> list[str]:
+    """Every worker reports the whole pipeline, so the first one's metrics are enough."""
+    arguments = ["--skip-expired"] if options.skip_expired else []
+    if options.metrics_port is not None and number == 0:
+        arguments += [f"--metrics-port={options.metrics_port}"]
+        arguments += [f"--metrics-host={options.metrics_host}"]
+    return arguments
+
+
+def _announce(options: Namespace, bootstrap: str, home: str) -> None:
+    if options.json:
+        print_json({"bootstrap": bootstrap, "home": home}, one_line=True)
+    else:
+        print(f"Kafka is at {bootstrap}. The home is {home}. Ctrl-C stops it.", flush=True)
+
+
+def _stop_with_parent(stop: threading.Event) -> None:
+    sys.stdin.buffer.read()
+    stop.set()

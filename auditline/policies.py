@@ -1,0 +1,62 @@
+"""Getting a policy to the workers. They take theirs from the context topic, never from a file."""
+
+import logging
+from pathlib import Path
+
+from pipeline.bus.services import Services
+from pipeline.context_log import Update
+from pipeline.errors import InputError
+from pipeline.policy import Policy
+from pipeline.policy_file import load_policy
+
+log = logging.getLogger(__name__)
+
+
+def publish(services: Services, policy: Policy) -> bool:
+    """Whether it was a change."""
+    services.context.catch_up()
+    if services.context.log.policies()[-1:] == [policy]:
+        return False
+    services.context.publish(services.sender(), Update(policy=policy))
+    return True
+
+
+def offer(services: Services, policy: Policy, path: Path) -> None:
+    """Publish unless it has been replaced: a worker that restarts must not undo an edit."""
+    services.context.catch_up()
+    *replaced, in_force = services.context.log.policies() or [None]
+    if policy != in_force and policy in replaced:
+        log.warning(
+            "%s is an earlier policy, so the one in force stays. To go back to it, run "
+            "`auditline policy publish`.",
+            path,
+        )
+    elif publish(services, policy):
+        log.info("Published the policy in %s.", path)
+
+
+class PolicyWatch:
+    """Publishes a file whenever it is saved. A file with a mistake changes nothing."""
+
+    def __init__(self, services: Services, path: Path) -> None:
+        self._services = services
+        self._path = path
+        self._handled = self._seen = self._content()
+
+    def check(self) -> None:
+        before, self._seen = self._seen, self._content()
+        # Seen twice, so that a file half written is not taken for the whole.
+        if self._seen != before or self._seen == self._handled:
+            return
+        self._handled = self._seen
+        try:
+            if publish(self._services, load_policy(self._path)):
+                log.info("Published the edited policy in %s.", self._path)
+        except InputError as error:
+            log.error("%s The policy in force stays.", error)
+
+    def _content(self) -> bytes | None:
+        try:
+            return self._path.read_bytes()
+        except OSError:
+            return None

@@ -1,0 +1,126 @@
+"""The report of `scan`, `backtest` and `demo`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from auditline.terminal import heading, plain, say, styled, table
+from pipeline.alerts import Alert
+from pipeline.context import Context
+from pipeline.coverage import Coverage
+from pipeline.rules.base import counted
+from pipeline.verdicts import verdicts
+
+Report = dict[str, Any]
+_ALERTS_SHOWN = 50
+_NAMES_SHOWN = 8
+
+
+def build_report(
+    loaded: dict[str, Any], alerts: Iterable[Alert], coverage: Coverage, context: Context
+) -> Report:
+    """Withdrawn alerts are left out: they depend on the order in which things arrived."""
+    standing = sorted((alert for alert in alerts if alert.state != "withdrawn"), key=Alert.urgency)
+    return {
+        **loaded,
+        "coverage": coverage.document(),
+        "warnings": _warnings(context),
+        "checks": verdicts(standing, coverage, context),
+        "alerts": [alert.model_dump() for alert in standing],
+    }
+
+
+def exit_status(report: Report, *, strict: bool) -> int:
+    statuses = {check["status"] for check in report["checks"]}
+    if strict and (report["input"]["rejected"] or "unknown" in statuses):
+        return 2
+    return 1 if "fail" in statuses else 0
+
+
+def _warnings(context: Context) -> list[str]:
+    return [
+        f"No member of {group} is known, so its people count as outsiders to the sensitive rule "
+        f"{rule.name}. List them under `groups` in the policy, or add a groups export."
+        for rule in context.policy.sensitive
+        for group in rule.allowed_groups
+        if context.type_of(group) == "group" and len(context.membership.within([group])) == 1
+        if group != "account users"
+    ]
+
+
+def print_report(report: Report, more: str) -> None:
+    """`more` says how to see the alerts that do not fit."""
+    print_input(report)
+    _print_coverage(report["coverage"])
+    for warning in report["warnings"]:
+        say(f"Warning: {warning}", hang=2)
+    _print_checks(report["checks"])
+    hits = [alert for alert in report["alerts"] if alert["state"] in ("open", "acknowledged")]
+    closed = len(report["alerts"]) - len(hits)
+    heading(f"{counted(len(hits), 'open alert')}{f', {closed:,} resolved' if closed else ''}")
+    for alert in hits[:_ALERTS_SHOWN]:
+        print_alert(alert)
+    if len(hits) > _ALERTS_SHOWN:
+        print()
+        say(f"... and {len(hits) - _ALERTS_SHOWN:,} more. {more}")
+
+
+def print_input(loaded: dict[str, Any]) -> None:
+    counts = loaded["input"]
+    fate = f"{counts['rows'] - counts['rejected']:,} sent"
+    if counts["accepted"] is not None:
+        fate = f"{counts['accepted']:,} accepted, {counted(counts['duplicates'], 'duplicate')}"
+    source = counted(len(loaded["files"]), "file") if loaded["files"] else "the evidence"
+    say(f"{counted(counts['rows'], 'row')} from {source}: {fate}, {counts['rejected']:,} rejected.")
+    for reject in loaded["first_rejects"]:
+        say(f"{reject['file']}:{reject['line']}: {reject['reason']}", indent=2, hang=2)
+    if loaded["rejects_file"]:
+        say(f"Every rejected row is kept in {loaded['rejects_file']}", indent=2, hang=2)
+    elif counts["rejected"] > len(loaded["first_rejects"]):
+        say("`auditline inspect` sums up the other rejected rows.", indent=2)
+    notes = [(file["file"], note) for file in loaded["files"] for note in file["notes"]]
+    for name, note in notes[:_NAMES_SHOWN]:
+        say(f"Note on {name}: {note}", hang=2)
+    if len(notes) > _NAMES_SHOWN:
+        say(f"`auditline inspect` shows {len(notes) - _NAMES_SHOWN:,} more notes.")
+
+
+def print_alert(alert: dict[str, Any]) -> None:
+    state = "" if alert["state"] == "open" else f"  ({alert['state']})"
+    title = f"{alert['severity'].upper():<8}  {plain(alert['check'])}{state}"
+    print(f"\n{styled(title, 'heading')}  {plain(alert['id'])}")
+    say(alert["summary"], indent=2)
+    if alert["details"].get("evidence_kind") == "metadata":
+        say("Rests on getTable alone, which shows only that metadata was fetched.", indent=2)
+    if first := alert["first_event_time"]:
+        last = alert["last_event_time"]
+        say(f"when   {first}{'' if last == first else f' to {last}'}", indent=2)
+    say(f"owner  {alert['owner_group']} ({alert['owner_source']})", indent=2, hang=7)
+
+
+def some(names: list[str]) -> str:
+    extra = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + extra if names else "none named"
+
+
+def _print_coverage(coverage: dict[str, Any]) -> None:
+    if not coverage["events"]:
+        say("There are no audit events.")
+        return
+    first, last = (
+        coverage[end][:16].replace("T", " ") for end in ("first_event_time", "last_event_time")
+    )
+    say(f"Covers {counted(coverage['events'], 'audit event')} from {first} to {last} UTC.")
+    say(f"Workspaces: {some(coverage['workspaces'])}. Metastores: {some(coverage['metastores'])}.")
+
+
+def _print_checks(checks: list[dict[str, Any]]) -> None:
+    rows = [(check["name"], check["owner"], check["hits"], check["status"]) for check in checks]
+    header, *lines = table(("Check", "Owner", "Hits", "Result"), rows)
+    heading(header)
+    for check, line in zip(checks, lines, strict=True):
+        print(line.removesuffix(check["status"]) + styled(check["status"], check["status"]))
+        if check["owner_groups"]:
+            groups = [f"{group} ({hits:,})" for group, hits in check["owner_groups"].items()]
+            say(f"to {some(groups)}", indent=2, hang=3)
+        elif check["reason"]:
+            say(check["reason"], indent=2)

@@ -1,0 +1,110 @@
+"""The main job in one go: broker, worker, replay, wait until drained, report, stop."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from auditline import homes
+from auditline.cluster import Cluster, open_cluster, security
+from auditline.report import Report, build_report
+from auditline.settings import Settings
+from auditline.supervisor import Supervisor
+from auditline.terminal import progress, tell
+from pipeline.bus.connection import Connection
+from pipeline.bus.drain import wait_until_drained
+from pipeline.bus.services import Services
+from pipeline.bus.tail import Place, Tail
+from pipeline.bus.topics import find_topics
+from pipeline.errors import InputError
+from pipeline.evidence.store import Evidence
+from pipeline.policy import Policy
+from producers.load import Load
+from producers.parsed import ReadOptions
+from producers.read import Source, read_sources
+from producers.replay import replay
+
+
+def read_load(load: Load, sources: Sequence[Source], options: ReadOptions) -> None:
+    with progress("Reading", sum(source.size for source in sources)) as advance:
+        load.read(read_sources(sources, options), advance)
+    load.require_usable_rows()
+
+
+def send_load(services: Services, load: Load, policy: Policy | None, speed: float | None) -> int:
+    with progress("Sending", load.staging.events) as advance:
+        return replay(services, load, policy, speed, advance)
+
+
+def drain(services: Services, evidence_url: str) -> Evidence | None:
+    """The drained evidence, or None if the archiver writes somewhere that we were not told of."""
+    with progress("Waiting for alerts and evidence", None):
+        board = wait_until_drained(services.connection, services.topics)
+    evidence, archiver = Evidence(evidence_url), board.parts.get("archiver")
+    return evidence if archiver and archiver.evidence_id == evidence.events.id else None
+
+
+def duplicate_events(evidence: Evidence, load: Load) -> int:
+    sent = load.staging.events
+    return sent and sent - evidence.events_of_load(load.id, load.first_us, load.last_us)
+
+
+def scan(
+    settings: Settings,
+    home: Path,
+    sources: Sequence[Source],
+    options: ReadOptions,
+    policy: Policy | None,
+    *,
+    speed: float | None = None,
+    before_sending: Callable[[Services], None] = lambda _: None,
+) -> Report:
+    chosen = _with_own_topics(settings, home)
+    url = chosen.evidence_in(home)
+    with ExitStack() as stack:
+        cluster: Cluster = stack.enter_context(open_cluster(chosen, home))
+        # The broker and the worker start while the files are read.
+        worker = stack.enter_context(Supervisor(chosen, home, quiet=True))
+        cluster.watch.checks.append(worker.check)
+        load = stack.enter_context(Load(home))
+        read_load(load, sources, options)
+        services = stack.enter_context(cluster.services())
+        Evidence(url).refuse_other_topics(services.topics.identity)
+        before_sending(services)
+        homes.mark_started(settings, home)
+        duplicates = send_load(services, load, policy, speed)
+        evidence = drain(services, url)
+        if evidence is None:
+            raise InputError(
+                f"Other workers run under the prefix {chosen.prefix}, and keep their evidence "
+                "elsewhere. They have processed the files. Name their store with --evidence to "
+                "get the report, or use another --prefix to judge the files alone."
+            )
+        worker.begin_stopping()
+        context = evidence.context()
+        loaded = load.document(duplicates + duplicate_events(evidence, load))
+        coverage = evidence.coverage(context.policy)
+        report = build_report(loaded, evidence.current_alerts(), coverage, context)
+    return {**report, "home": str(home), "prefix": chosen.prefix}
+
+
+def _with_own_topics(settings: Settings, home: Path) -> Settings:
+    """A scan in a new home is about its files alone, so it keeps out of topics that are in use."""
+    if not settings.bootstrap:
+        return settings
+    connection = Connection(settings.bootstrap, security(settings))
+    topics = find_topics(connection, settings.prefix)
+    if topics is None or settings.home or "evidence" in settings.given:
+        return settings
+    places = [
+        Place(topics["context"]),
+        *(Place(topics["audit"], n) for n in range(topics.partitions)),
+    ]
+    with connection.explained(), Tail(connection) as tail:
+        if not any(tail.ends(places).values()):
+            return settings
+    if "prefix" in settings.given:
+        tell(f"The {settings.prefix} topics are not empty; the report covers all that they hold.")
+        return settings
+    prefix = f"{settings.prefix}.{home.name.replace('_', '-')}"
+    tell(f"The {settings.prefix} topics are in use, so this scan makes its own: {prefix}.*")
+    return settings.replacing(prefix=prefix)

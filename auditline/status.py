@@ -1,0 +1,53 @@
+"""How far behind each part is, measured against its own state and not its group's commits."""
+
+import time
+from typing import Any
+
+from pipeline.bus.progress import HEARTBEAT_S, Progress, ProgressBoard
+from pipeline.bus.tail import Place, Tail
+from pipeline.bus.topics import Topics
+from pipeline.times import iso
+
+_SILENT_AFTER_S = 4 * HEARTBEAT_S
+
+
+def status(board: ProgressBoard, offsets: Tail, topics: Topics) -> dict[str, Any]:
+    context, rejects = Place(topics["context"]), Place(topics["rejects"])
+    audit = [Place(topics["audit"], number) for number in range(topics.partitions)]
+    alerts = Place(topics["alerts"])
+    inputs = {
+        "relay": offsets.places_of(topics["audit.raw"]),
+        **{f"agent/{place.partition}": [place, context] for place in audit},
+        "alerts": [Place(topics["findings"]), context],
+        "archiver": [*audit, context, alerts, rejects, Place(topics["repairs"])],
+    }
+    ends = offsets.ends({place for places in inputs.values() for place in places})
+    parts = []
+    for name, places in inputs.items():
+        report = board.parts.get(name) or Progress(part=name)
+        lags = {str(p): max(0, ends[p] - board.position(name, p)) for p in places}
+        silent_s = time.time() - report.at_s if report.at_s else None
+        parts.append(
+            {
+                "part": name,
+                "worker": report.worker or None,
+                "running": silent_s is not None and silent_s < _SILENT_AFTER_S,
+                "last_report": iso(int(report.at_s) * 1_000_000) if report.at_s else None,
+                "lag": sum(lags.values()),
+                "lag_by_input": lags,
+                "watermark": None if report.watermark_us is None else iso(report.watermark_us),
+                "counts": report.counts,
+            }
+        )
+    agents = [part for part in parts if part["part"].startswith("agent/")]
+    stored = board.parts["archiver"].counts if "archiver" in board.parts else {}
+    return {
+        "prefix": topics.prefix,
+        "lag": sum(part["lag"] for part in parts),
+        "watermark": max((w for part in agents if (w := part["watermark"])), default=None),
+        "events_received": sum(part["counts"].get("events", 0) for part in agents),
+        "events_stored": stored.get("events", 0),
+        "late": sum(part["counts"].get("late_events", 0) for part in agents),
+        "rejected": stored.get("rejects", 0),
+        "parts": parts,
+    }

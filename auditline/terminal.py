@@ -1,0 +1,84 @@
+"""Printing. Names come from other people's logs, so they are never taken as markup or escapes."""
+
+import os
+import re
+import sys
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import orjson
+
+WIDTH = 80
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOURS = {"fail": "1;31", "pass": "32", "unknown": "33", "off": "2", "heading": "1"}
+
+
+def plain(text: object) -> str:
+    """Control characters are shown, not obeyed."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def styled(text: str, style: str) -> str:
+    wanted = style in _COLOURS and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    return f"\x1b[{_COLOURS[style]}m{text}\x1b[0m" if wanted else text
+
+
+def say(text: object = "", indent: int = 0, hang: int = 0) -> None:
+    """A paragraph. Names are not broken across lines, so that they can be copied."""
+    print(
+        textwrap.fill(
+            plain(text),
+            WIDTH,
+            initial_indent=" " * indent,
+            subsequent_indent=" " * (indent + hang),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+    )
+
+
+def heading(text: str) -> None:
+    print(f"\n{styled(plain(text), 'heading')}")
+
+
+def tell(text: str) -> None:
+    """On standard error, which keeps `--json` output whole."""
+    print(plain(text), file=sys.stderr, flush=True)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+    """Aligned lines, the header first. Numbers go to the right."""
+    cells = [header, *([f"{c:,}" if type(c) is int else plain(c) for c in row] for row in rows)]
+    widths = [max(len(row[i]) for row in cells) for i in range(len(header))]
+    numeric = [any(type(row[i]) is int for row in rows) for i in range(len(header))]
+    return [
+        "  ".join(
+            cell.rjust(width) if right else cell.ljust(width)
+            for cell, width, right in zip(row, widths, numeric, strict=True)
+        ).rstrip()
+        for row in cells
+    ]
+
+
+def print_json(document: Any, *, one_line: bool = False) -> None:
+    option = orjson.OPT_APPEND_NEWLINE | (0 if one_line else orjson.OPT_INDENT_2)
+    sys.stdout.flush()
+    sys.stdout.buffer.write(orjson.dumps(document, option=option))
+    sys.stdout.buffer.flush()
+
+
+@contextmanager
+def progress(doing: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal, and one line anywhere else. Gives the function that advances it."""
+    if not sys.stderr.isatty():
+        tell(f"{doing}...")
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
+        task = bars.add_task(doing, total=total or None)
+        yield lambda amount: bars.advance(task, amount)

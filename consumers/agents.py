@@ -1,0 +1,73 @@
+"""The partitions that this worker owns, and when each is judged and saved."""
+
+import logging
+import time
+from collections.abc import Mapping
+
+from consumers.checkpoints import Checkpoints
+from consumers.partition import Partition
+from pipeline.bus.services import Services
+from pipeline.bus.tail import Tail
+
+log = logging.getLogger(__name__)
+
+# Judging rereads a day's events and saving writes all that are held, so both are spaced by what
+# they cost: under load, judging takes at most a fifth of the time and saving a twentieth.
+_JUDGE_SPACING = 4
+_SAVE_SPACING = 20
+_SAVE_EVERY_S = 10
+_QUIET_S = 0.15
+_STALLED_S = 1
+
+
+class Agents:
+    """For one thread."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._tail = Tail(services.connection, wait_ms=20)
+        self._checkpoints = Checkpoints(services, self._tail)
+        self._owned: dict[int, Partition] = {}
+        self._heard_at: dict[int, float] = {}
+        self._judged_at = self._judging_cost = 0.0
+        self._save_at = time.monotonic() + _SAVE_EVERY_S
+
+    def assign(self, numbers: set[int]) -> None:
+        """State that we already hold stays good, whoever owned the partition in between."""
+        self._owned = {n: partition for n, partition in self._owned.items() if n in numbers}
+        for number in sorted(numbers - self._owned.keys()):
+            partition = Partition(self._services, number, self._tail, self._checkpoints)
+            self._owned[number] = partition
+            self._heard_at[number] = 0
+            log.info("Took over %s at offset %d.", partition.place, partition.next_offset)
+
+    def take(self, number: int, offset: int, value: bytes | None) -> None:
+        if partition := self._owned.get(number):
+            partition.take(offset, value)
+            self._heard_at[number] = time.monotonic()
+
+    def tick(self, passed: Mapping[int, int]) -> None:
+        """`passed` is where Faust will read each partition next."""
+        for number, partition in self._owned.items():
+            if time.monotonic() - self._heard_at[number] > _STALLED_S:
+                partition.read_to(passed.get(number, 0))
+        now = time.monotonic()
+        quiet = now - max(self._heard_at.values(), default=0) > _QUIET_S
+        due = now - self._judged_at >= self._judging_cost * (1 if quiet else _JUDGE_SPACING)
+        if due and any(partition.has_news for partition in self._owned.values()):
+            for partition in self._owned.values():
+                partition.flush()
+            self._judged_at = time.monotonic()
+            self._judging_cost = self._judged_at - now
+        for partition in self._owned.values():
+            partition.report()
+        if now >= self._save_at:
+            self.save()
+
+    def save(self) -> None:
+        started = time.monotonic()
+        for partition in self._owned.values():
+            partition.checkpoint()
+            partition.report()
+        now = time.monotonic()
+        self._save_at = now + max(_SAVE_EVERY_S, (now - started) * _SAVE_SPACING)

@@ -1,0 +1,160 @@
+"""The only writer of the alerts topic."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from consumers.lanes import Fences
+from pipeline import batches, wire
+from pipeline.alerts import CORRECTION_HEADER, Alert
+from pipeline.bus.lease import InOffice
+from pipeline.bus.progress import Progress, Reporter
+from pipeline.bus.sender import Sender, new_producer
+from pipeline.bus.services import Services
+from pipeline.bus.tail import Record, Tail
+from pipeline.casebook import Casebook, Revision
+from pipeline.findings import Findings
+from pipeline.rejects import Reject
+from pipeline.times import SECOND_US
+
+# With nothing else to commit, the position is still saved this often.
+_SAVE_EVERY_S = 30
+
+
+def run_alert_consumer(services: Services, in_office: InOffice) -> None:
+    producer = new_producer(
+        services.connection,
+        transactional_id=f"{services.topics.prefix}.alerts",
+        delivery_timeout_ms=60_000,
+        max_block_ms=15_000,
+        linger_ms=5,
+    )
+    try:
+        # This fences the former writer and settles its last transaction, so it precedes reading.
+        producer.init_transactions()
+        with Tail(services.connection, wait_ms=200) as tail:
+            consumer = AlertConsumer(services, tail, producer)
+            while in_office():
+                consumer.step()
+            consumer.commit(even_if_quiet=True)
+    finally:
+        producer.close(timeout=1)
+
+
+class AlertConsumer:
+    """After an exception it must be thrown away: its memory may be ahead of the topic."""
+
+    def __init__(self, services: Services, tail: Tail, producer: Any) -> None:
+        self._services = services
+        self._tail = tail
+        self._transactions = producer
+        self._plain = services.sender()
+        self._reporter = Reporter(self._plain, services.topics)
+        self._findings = services.place("findings")
+        self._assembler = wire.Assembler("findings")
+        self._rejects: list[Reject] = []
+        self._fences = self._load_fences()
+        self._saved, self._saved_at = self._fences.model_copy(deep=True), time.monotonic()
+        alerts, self._alerts_end = self._load_alerts()
+        context = services.context
+        context.catch_up()
+        self._book = Casebook(context.log.context_at(self._fences.context_position), alerts)
+        # Judge the context once at every start: a new release may bring a new check.
+        self._judged_position = -1
+        start = services.still_held(tail, [(self._findings, self._fences.findings_offset)])
+        tail.start_at({**start, context.place: context.log.position})
+
+    def step(self) -> None:
+        context = self._services.context
+        records = self._tail.read(0.2)
+        context.reach(self._tail.positions[context.place])
+        self._follow_context()
+        for record in records:
+            if record.place == self._findings:
+                self._take(record)
+        self._fences.findings_offset = self._assembler.resume_offset(
+            self._tail.positions[self._findings]
+        )
+        self.commit(even_if_quiet=time.monotonic() - self._saved_at > _SAVE_EVERY_S)
+        positions = {
+            str(self._findings): self._tail.positions[self._findings],
+            str(context.place): self._judged_position,
+            str(self._services.place("alerts")): self._alerts_end,
+        }
+        counts = {"alerts": len(self._book.current)}
+        self._reporter.report(Progress(part="alerts", positions=positions, counts=counts))
+
+    def commit(self, *, even_if_quiet: bool) -> None:
+        """Alerts, rejects and the fences that cover them appear together or not at all."""
+        revisions = self._book.revisions(int(time.time() * SECOND_US))
+        if not (revisions or self._rejects or (even_if_quiet and self._fences != self._saved)):
+            return
+        sender = Sender(self._services.connection, self._transactions)
+        self._transactions.begin_transaction()
+        last = self._send(sender, revisions)
+        sender.confirm()
+        self._transactions.commit_transaction()
+        if last:
+            self._alerts_end = last.value.offset + 1
+        self._rejects = []
+        self._saved, self._saved_at = self._fences.model_copy(deep=True), time.monotonic()
+
+    def _send(self, sender: Sender, revisions: Sequence[Revision]) -> Any:
+        topics, last = self._services.topics, None
+        for alert, correction in revisions:
+            headers = [(CORRECTION_HEADER, b"true")] if correction else None
+            value = alert.model_dump_json().encode()
+            last = sender.send(topics["alerts"], value, key=alert.id, headers=headers)
+        for reject in self._rejects:
+            sender.reject(topics, reject)
+        fences = wire.seal("fences", {}, wire.compress(self._fences.model_dump_json().encode()))
+        sender.send(topics["fences"], fences, key="fences")
+        return last
+
+    def _follow_context(self) -> None:
+        services, log = self._services, self._services.context.log
+        position = log.position
+        if position == self._judged_position:
+            return
+        if position:
+            # A partition that gets no events must hear of new facts too.
+            for place in services.audit_places:
+                self._plain.send(place.topic, batches.marker(position), partition=place.partition)
+            self._plain.confirm()
+        self._book.take_context(log.context_at(position))
+        self._judged_position = self._fences.context_position = position
+
+    def _take(self, record: Record) -> None:
+        try:
+            message = self._assembler.take(record.offset, record.value)
+            if message is None or self._fences.is_stale(message.header):
+                return
+            findings = Findings.model_validate_json(message.payload())
+        except (wire.MalformedRecordError, ValueError) as error:
+            self._rejects.append(record.rejected(error))
+            return
+        self._services.context.reach(message.header["stamp"])
+        self._follow_context()
+        self._book.take_findings(findings, self._fences.admit(message.header, findings))
+        self._assembler.forget(self._fences.is_stale)
+
+    def _load_fences(self) -> Fences:
+        latest = None
+        for record in self._tail.read_all(self._services.place("fences")):
+            try:
+                latest = wire.unseal("fences", record.value)[1]
+            except wire.MalformedRecordError:
+                continue
+        return Fences.model_validate_json(wire.decompress(latest)) if latest else Fences()
+
+    def _load_alerts(self) -> tuple[list[Alert], int]:
+        current, end = {}, 0
+        for record in self._tail.read_all(self._services.place("alerts")):
+            end = record.offset + 1
+            try:
+                alert = Alert.model_validate_json(record.value or b"")
+            except ValueError:
+                # The archiver reports it.
+                continue
+            current[alert.id] = alert
+        return list(current.values()), end

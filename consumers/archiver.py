@@ -1,0 +1,178 @@
+"""Commits every event, fact, policy, alert revision and reject to the evidence, once."""
+
+import time
+from typing import Any, TypeVar
+
+import polars as pl
+from pydantic import BaseModel
+
+from consumers.repair import Repairs
+from consumers.shelves import Shelf
+from pipeline import batches, wire
+from pipeline.alerts import CORRECTION_HEADER, Alert
+from pipeline.bus.lease import InOffice
+from pipeline.bus.progress import Progress, ProgressBoard, Reporter
+from pipeline.bus.services import Services
+from pipeline.bus.tail import Place, Record, Tail
+from pipeline.casebook import Revision
+from pipeline.context_log import Entry
+from pipeline.events import time_span, unseen
+from pipeline.evidence import layouts
+from pipeline.evidence.store import Evidence
+from pipeline.rejects import RejectDocument
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_EVENT_BYTES = 128 << 20
+_ROWS = 20_000
+# While events pour in, repair waits for a lull, so as not to judge one day over and over.
+_REPAIR_AT_LEAST_EVERY_S = 30
+
+
+def run_archiver(services: Services, evidence_url: str, in_office: InOffice) -> None:
+    Evidence(evidence_url).refuse_other_topics(services.topics.identity)
+    evidence = Evidence(evidence_url, writing_for=services.topics.identity)
+    with Tail(services.connection, wait_ms=100) as tail:
+        archiver = Archiver(services, evidence, tail)
+        while in_office():
+            archiver.step()
+        archiver.commit(everything=True)
+        archiver.report()
+
+
+class Archiver:
+    """Delta refuses a commit whose offsets another writer has moved, so a stale one stores nothing."""
+
+    def __init__(self, services: Services, evidence: Evidence, tail: Tail) -> None:
+        self._services = services
+        self._evidence = evidence
+        self._tail = tail
+        self._sender = services.sender()
+        self._reporter = Reporter(self._sender, services.topics)
+        self._events = Shelf(evidence.events, self._new_events, _EVENT_BYTES)
+        self._facts = Shelf(evidence.facts, self._new_facts, _ROWS)
+        self._policies = Shelf(evidence.policies, _policy_rows, _ROWS)
+        self._alerts = Shelf(evidence.alerts, layouts.alert_rows, _ROWS)
+        self._rejects = Shelf(evidence.rejects, self._new_rejects, _ROWS)
+        self._context = services.context.place
+        self._shelf_of: dict[Place, Shelf[Any]] = {
+            **dict.fromkeys(services.audit_places, self._events),
+            services.place("alerts"): self._alerts,
+            services.place("rejects"): self._rejects,
+        }
+        self._repairs_place = services.place("repairs")
+        repaired = ProgressBoard(tail, services.topics).position("archiver", self._repairs_place)
+        wanted = [(place, shelf.stored(place)) for place, shelf in self._shelf_of.items()]
+        start = services.still_held(tail, [*wanted, (self._repairs_place, repaired)])
+        self._repairs = Repairs(services, evidence, start[self._repairs_place])
+        self._repaired_at = time.monotonic()
+        self._context_read = {
+            shelf: shelf.stored(self._context) for shelf in (self._facts, self._policies)
+        }
+        tail.start_at({**start, self._context: services.context.catch_up()})
+
+    def step(self) -> None:
+        records = self._tail.read(0 if self._repairs.is_running else 0.1)
+        for record in records:
+            try:
+                self._take(record)
+            except wire.MalformedRecordError as error:
+                self._reject(record, error)
+            if shelf := self._shelf_of.get(record.place):
+                shelf.cover(record.place, record.offset + 1)
+                # Compressed, one fetch can hold far more than a shelf.
+                if shelf.is_full:
+                    self.commit()
+        for place, shelf in self._shelf_of.items():
+            shelf.cover(place, self._tail.positions[place])
+        self._take_context()
+        self.commit()
+        overdue = time.monotonic() - self._repaired_at > _REPAIR_AT_LEAST_EVERY_S
+        if self._events.is_empty or self._repairs.is_running or overdue:
+            self._sender.confirm()
+            self._repairs.step(
+                self._tail.positions[self._repairs_place],
+                lambda number: self._events.stored(self._services.place("audit", number)),
+            )
+            self._repaired_at = time.monotonic()
+        self.report()
+
+    def commit(self, *, everything: bool = False) -> None:
+        for shelf in (self._policies, self._facts, self._events, self._alerts, self._rejects):
+            if everything or shelf.is_due:
+                # No offset may pass a bad record before its reject is safe.
+                self._sender.confirm()
+                shelf.commit()
+
+    def report(self) -> None:
+        positions = {str(place): shelf.stored(place) for place, shelf in self._shelf_of.items()}
+        positions[str(self._context)] = min(s.stored(self._context) for s in self._context_read)
+        positions[str(self._repairs_place)] = self._repairs.done_offset
+        counts = {
+            "events": self._evidence.events.count(),
+            "rejects": self._evidence.rejects.count(),
+            "days_repaired": self._repairs.days_repaired,
+        }
+        evidence_id = self._evidence.events.id
+        self._reporter.report(
+            Progress(part="archiver", positions=positions, counts=counts, evidence_id=evidence_id)
+        )
+
+    def _take(self, record: Record) -> None:
+        shelf = self._shelf_of.get(record.place)
+        if shelf is self._events:
+            batch = batches.decode(record.value, whole=True)
+            if batch.events.height:
+                size = int(batch.events.estimated_size())
+                self._events.put(batch.events.with_columns(load_id=pl.lit(batch.load)), size)
+        elif shelf is self._alerts:
+            correction = any(name == CORRECTION_HEADER for name, _ in record.headers)
+            self._alerts.put(Revision(_parsed(Alert, record, "an alert"), correction))
+        elif shelf is self._rejects:
+            self._rejects.put(_parsed(RejectDocument, record, "a reject"))
+        elif record.place == self._repairs_place:
+            self._repairs.take(record)
+
+    def _reject(self, record: Record, reason: Exception) -> None:
+        self._sender.reject(self._services.topics, record.rejected(reason))
+
+    def _take_context(self) -> None:
+        feed = self._services.context
+        position = feed.reach(self._tail.positions[self._context])
+        for shelf, read in self._context_read.items():
+            if position > read:
+                for entry in feed.log.between(read, position):
+                    shelf.put(entry)
+                for reject in feed.rejects if shelf is self._facts else ():
+                    if read <= reject.line < position:
+                        self._sender.reject(self._services.topics, reject)
+                shelf.cover(self._context, position)
+                self._context_read[shelf] = position
+
+    def _new_events(self, frames: list[pl.DataFrame]) -> pl.DataFrame:
+        events = pl.concat(frames).with_columns(event_date=pl.col("event_time").dt.date())
+        # Date by date, so that one late row does not have all the time since then searched.
+        return pl.concat(
+            unseen(day, self._evidence.events.scan(*time_span(day)))
+            for day in events.partition_by("event_date")
+        )
+
+    def _new_facts(self, entries: list[Entry]) -> pl.DataFrame:
+        known = self._services.context.log.context_at(self._facts.stored(self._context))
+        return layouts.fact_rows(known.unknown(f for e in entries for f in e.update.facts))
+
+    def _new_rejects(self, rejects: list[RejectDocument]) -> pl.DataFrame:
+        rows = layouts.reject_rows(rejects).unique("id", keep="first", maintain_order=True)
+        return rows.join(self._evidence.rejects.scan().select("id").collect(), on="id", how="anti")
+
+
+def _policy_rows(entries: list[Entry]) -> pl.DataFrame:
+    rows = [(at, update.policy.model_dump_json()) for at, update in entries if update.policy]
+    return pl.DataFrame(rows, schema={"position": pl.Int64, "document": pl.String}, orient="row")
+
+
+def _parsed(model: type[Model], record: Record, what: str) -> Model:
+    try:
+        return model.model_validate_json(record.value or b"")
+    except ValueError:
+        raise wire.MalformedRecordError(f"not {what} that auditline wrote") from None

@@ -1,0 +1,106 @@
+"""An agent's state in Kafka, so that a worker with an empty disk can take over its partition.
+
+Every checkpoint is a true state of the partition's log, whoever wrote it and however late. So a
+frozen worker that wakes and writes an old one costs its successor some rereading, and no more.
+"""
+
+import logging
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import polars as pl
+from kafka import KafkaAdminClient, TopicPartition, errors
+
+from pipeline import batches, wire
+from pipeline.bus.connection import is_refusal
+from pipeline.bus.services import Services
+from pipeline.bus.tail import ExpiredError, Tail
+from pipeline.errors import InputError
+from pipeline.open_days import Marks
+
+log = logging.getLogger(__name__)
+_ATTEMPTS = 5
+
+
+class Checkpoint(NamedTuple):
+    next_offset: int
+    stamp: int
+    marks: Marks
+    held: pl.DataFrame
+
+
+class Checkpoints:
+    def __init__(self, services: Services, tail: Tail) -> None:
+        self._services = services
+        self._tail = tail
+        self._sender = services.sender()
+        self._admin: Any = None
+
+    def save(self, partition: int, checkpoint: Checkpoint) -> None:
+        """The findings and repair requests that it covers must already be confirmed."""
+        # 1. Write the parts. Until the last arrives they are ignored.
+        written = self._write(partition, checkpoint)
+        # 2. Delete all that came before. The topic always starts at or before a whole checkpoint.
+        self._delete_before(partition, written.start)
+
+    def load(self, partition: int) -> Checkpoint | None:
+        """The furthest whole checkpoint."""
+        place = self._services.place("checkpoints", partition)
+        for _ in range(_ATTEMPTS):
+            assembler, best = wire.Assembler("checkpoint"), None
+            try:
+                for record in self._tail.read_all(place):
+                    best = _further(best, assembler, record.offset, record.value)
+            except ExpiredError:
+                # The former owner saved a newer one while we read.
+                continue
+            if best:
+                return self._decode(best)
+            if not self._tail.starts([place])[place]:
+                break
+        return None
+
+    def _write(self, partition: int, checkpoint: Checkpoint) -> range:
+        header = {
+            "next_offset": checkpoint.next_offset,
+            "stamp": checkpoint.stamp,
+            "marks": asdict(checkpoint.marks),
+            "partitions": self._services.topics.partitions,
+        }
+        records = wire.seal_in_parts("checkpoint", header, batches.to_arrow(checkpoint.held))
+        topic = self._services.topics["checkpoints"]
+        return self._sender.deliver(topic, records, partition=partition)
+
+    def _delete_before(self, partition: int, offset: int) -> None:
+        place = TopicPartition(*self._services.place("checkpoints", partition))
+        try:
+            options = self._services.connection.client_options()
+            self._admin = self._admin or KafkaAdminClient(**options)
+            self._admin.delete_records({place: offset}, timeout_ms=5_000)
+        except errors.KafkaError as error:
+            if is_refusal(error):
+                raise
+            log.info("Old checkpoints stay until the next one: %r", error)
+
+    def _decode(self, message: wire.Message) -> Checkpoint:
+        header, topics = message.header, self._services.topics
+        if header["partitions"] != topics.partitions:
+            raise InputError(
+                f"{topics['audit']} had {header['partitions']} partitions and now has "
+                f"{topics.partitions}, which splits principals' histories. Use a new --prefix and "
+                "--home with the --partitions that you want, and replay the exports."
+            )
+        held = batches.from_arrow(message.payload())
+        return Checkpoint(header["next_offset"], header["stamp"], Marks(**header["marks"]), held)
+
+
+def _further(
+    best: wire.Message | None, assembler: wire.Assembler, offset: int, value: bytes | None
+) -> wire.Message | None:
+    try:
+        found = assembler.take(offset, value)
+    except wire.MalformedRecordError:
+        return best
+    if found and (not best or found.header["next_offset"] >= best.header["next_offset"]):
+        return found
+    return best

@@ -1,0 +1,53 @@
+"""Keeping stale findings out.
+
+A worker that restarts repeats old findings, and one that was frozen may send them at any time. So
+every findings message names a lane and a turn: an agent's lane is its partition and its turn the
+offset that it has covered; repair has a lane a day, and its turn is the offset in the repairs
+topic. A message takes effect only if it is whole and its turn is the lane's highest yet.
+"""
+
+from pydantic import BaseModel
+
+from pipeline import wire
+from pipeline.bus.sender import Sender
+from pipeline.bus.services import Services
+from pipeline.findings import Findings
+
+
+def agent_lane(partition: int) -> str:
+    return f"agent/{partition}"
+
+
+def repair_lane(day: int) -> str:
+    return f"repair/{day}"
+
+
+def send_findings(
+    services: Services, sender: Sender, lane: str, turn: int, stamp: int, findings: Findings
+) -> None:
+    """Returns when Kafka holds them."""
+    header = {"lane": lane, "turn": turn, "stamp": stamp}
+    records = wire.seal_in_parts("findings", header, findings.model_dump_json().encode())
+    sender.deliver(services.topics["findings"], records)
+
+
+class Fences(BaseModel):
+    """The alert consumer's own state. It commits in one transaction with the alerts."""
+
+    findings_offset: int = 0
+    context_position: int = 0
+    turns: dict[str, int] = {}
+    # For each agent's lane: earlier days belong to repair.
+    first_open_days: dict[str, int] = {}
+
+    def is_stale(self, header: wire.Header) -> bool:
+        return bool(header["turn"] <= self.turns.get(header["lane"], -1))
+
+    def admit(self, header: wire.Header, findings: Findings) -> int | None:
+        """Note a message that is not stale, and give the first day on which it has a say."""
+        lane = header["lane"]
+        from_day = self.first_open_days.get(lane)
+        self.turns[lane] = header["turn"]
+        if findings.first_open_day is not None:
+            self.first_open_days[lane] = findings.first_open_day
+        return from_day

@@ -1,0 +1,154 @@
+"""One audit partition's state: a fold of its log, with the offset that it covers."""
+
+import orjson
+
+from consumers.checkpoints import Checkpoint, Checkpoints
+from consumers.lanes import agent_lane, send_findings
+from pipeline import batches, wire
+from pipeline.bus.progress import Progress, Reporter
+from pipeline.bus.services import Services
+from pipeline.bus.tail import Tail
+from pipeline.findings import RepairRequest
+from pipeline.open_days import OpenDays
+from pipeline.times import iso
+
+# Judge at least this often, however fast events come, to bound memory.
+_WAITING_EVENTS = 200_000
+_PRINCIPALS_A_RECORD = 2_000
+
+
+class Partition:
+    """For one thread. After an exception it must be thrown away, not saved."""
+
+    def __init__(
+        self, services: Services, number: int, tail: Tail, checkpoints: Checkpoints
+    ) -> None:
+        self.place = services.place("audit", number)
+        self._services = services
+        self._tail = tail
+        self._checkpoints = checkpoints
+        self._sender = services.sender()
+        self._reporter = Reporter(self._sender, services.topics)
+        self._count_records = 0
+        saved = checkpoints.load(number)
+        self._stamp = services.context.reach(saved.stamp) if saved else 0
+        lens = services.context.log.lens_at(self._stamp)
+        self._days = OpenDays(lens, saved.marks, saved.held) if saved else OpenDays(lens)
+        self._saved_offset = saved.next_offset if saved else 0
+        self.next_offset = services.still_held(tail, [(self.place, self._saved_offset)])[self.place]
+        self._flushed = (self.next_offset, self._stamp)
+
+    @property
+    def has_news(self) -> bool:
+        return self.next_offset > self._flushed[0]
+
+    def take(self, offset: int, value: bytes | None) -> None:
+        """Records may repeat or be skipped: Faust's position is not ours."""
+        self.read_to(offset)
+        self._apply(offset, value)
+
+    def read_to(self, end: int) -> None:
+        """Fetch for ourselves what Faust has already passed."""
+        if self.next_offset >= end:
+            return
+        self._tail.start_at({self.place: self.next_offset})
+        for record in self._tail.read_to({self.place: end}):
+            self._apply(record.offset, record.value)
+        self.next_offset = max(self.next_offset, end)
+
+    def flush(self) -> None:
+        """Deliver the effects of every record taken."""
+        if not self.has_news:
+            return
+        findings, stale = self._days.flush()
+        # 1. Findings first: they hand the closed days over, so that repair has the last word.
+        if findings:
+            lane = agent_lane(self.place.partition)
+            send_findings(
+                self._services, self._sender, lane, self.next_offset, self._stamp, findings
+            )
+        # 2. Then the request to repair them.
+        if stale:
+            self._request(
+                RepairRequest(
+                    partition=self.place.partition, offset=self.next_offset, **stale._asdict()
+                )
+            )
+        self._flushed = (self.next_offset, self._stamp)
+
+    def checkpoint(self) -> None:
+        if self.next_offset == self._saved_offset:
+            return
+        self.flush()
+        self._publish_counts()
+        state = Checkpoint(self.next_offset, self._stamp, self._days.marks, self._days.held)
+        self._checkpoints.save(self.place.partition, state)
+        self._saved_offset = self.next_offset
+
+    def report(self) -> None:
+        marks = self._days.marks
+        offset, stamp = self._flushed
+        self._reporter.report(
+            Progress(
+                part=f"agent/{self.place.partition}",
+                positions={str(self.place): offset, str(self._services.context.place): stamp},
+                counts={
+                    "events": marks.events,
+                    "late_events": marks.late_events,
+                    "held_events": self._days.held.height,
+                    "checkpoint_offset": self._saved_offset,
+                },
+                watermark_us=marks.watermark_us,
+            )
+        )
+
+    def _apply(self, offset: int, value: bytes | None) -> None:
+        if offset < self.next_offset:
+            return
+        try:
+            batch = batches.decode(value, whole=False)
+        except wire.MalformedRecordError:
+            # The archiver reads the same record, and reports it.
+            self.next_offset = offset + 1
+            return
+        if batch.stamp > self._stamp:
+            stamp = self._services.context.reach(batch.stamp)
+            self._move_context(stamp)
+        self._days.add(batch.events)
+        self.next_offset = offset + 1
+        if self._days.waiting_events > _WAITING_EVENTS:
+            self.flush()
+
+    def _move_context(self, stamp: int) -> None:
+        log = self._services.context.log
+        if self._days.marks.watermark_us is None:
+            self._days.refocus(log.lens_at(stamp), None)
+        else:
+            for lens, reach in log.steps(self._stamp, stamp):
+                self._days.refocus(lens, reach)
+        self._stamp = stamp
+
+    def _request(self, request: RepairRequest) -> None:
+        payload = wire.compress(request.model_dump_json().encode())
+        record = wire.seal("repair", {"stamp": self._stamp}, payload)
+        self._sender.deliver(self._services.topics["repairs"], [record])
+
+    def _publish_counts(self) -> None:
+        watermark_us = self._days.marks.watermark_us
+        if watermark_us is None:
+            return
+        pieces = list(self._days.rolling_reads().iter_slices(_PRINCIPALS_A_RECORD))
+        # A piece that is no longer needed is emptied, so that no stale count stays behind.
+        self._count_records = max(self._count_records, len(pieces), 1)
+        for index in range(self._count_records):
+            document = {
+                "schema": 1,
+                "partition": self.place.partition,
+                "piece": index,
+                "pieces": len(pieces),
+                "as_of": iso(watermark_us),
+                "reads": pieces[index].to_dicts() if index < len(pieces) else [],
+            }
+            key = f"{self.place.partition}/{index}"
+            self._sender.send(self._services.topics["reads"], orjson.dumps(document), key=key)
+        self._sender.confirm()

@@ -1,0 +1,81 @@
+"""Putting closed days right: the same rules, run again over the stored evidence."""
+
+from collections.abc import Callable, Iterator
+
+import polars as pl
+
+from consumers.lanes import repair_lane, send_findings
+from pipeline import wire
+from pipeline.batches import partition_of
+from pipeline.bus.services import Services
+from pipeline.bus.tail import Record
+from pipeline.evidence.store import Evidence
+from pipeline.findings import Findings, RepairRequest
+from pipeline.rules.catalog import judge_activity
+from pipeline.rules.lens import Lens
+
+
+class Repairs:
+    """Works a day at a time, so that archiving can go on between days. Repeating is harmless."""
+
+    def __init__(self, services: Services, evidence: Evidence, done_offset: int) -> None:
+        self.done_offset = self._read_offset = done_offset
+        self.days_repaired = 0
+        self._services = services
+        self._evidence = evidence
+        self._sender = services.sender()
+        self._waiting: list[tuple[int, RepairRequest]] = []
+        self._running: Iterator[None] | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._running is not None
+
+    def take(self, record: Record) -> None:
+        """Raises MalformedRecordError."""
+        header, payload = wire.unseal("repair", record.value)
+        try:
+            request = RepairRequest.model_validate_json(wire.decompress(payload))
+        except ValueError as error:
+            raise wire.MalformedRecordError(f"not a valid request: {error}") from None
+        self._services.context.reach(header["stamp"])
+        self._waiting.append((record.offset, request))
+
+    def step(self, read_offset: int, stored: Callable[[int], int]) -> None:
+        """Repair one day if any is due. `stored` gives how far the evidence covers a partition."""
+        if self._running is None:
+            ready = []
+            while self._waiting and (r := self._waiting[0][1]).offset <= stored(r.partition):
+                ready.append(self._waiting.pop(0)[1])
+            self._read_offset = self._waiting[0][0] if self._waiting else read_offset
+            self._running = self._repair(ready, self._read_offset)
+        if next(self._running, StopIteration) is StopIteration:
+            self._running, self.done_offset = None, self._read_offset
+
+    def _repair(self, requests: list[RepairRequest], turn: int) -> Iterator[None]:
+        for day in self._evidence.days() if requests else ():
+            if due := [r for r in requests if r.first_day <= day <= r.last_day]:
+                stamp = self._services.context.log.position
+                findings = self._judge(day, due, self._services.context.log.lens_at(stamp))
+                if findings.principals:
+                    lane = repair_lane(day)
+                    send_findings(self._services, self._sender, lane, turn, stamp, findings)
+                    self.days_repaired += 1
+                yield
+
+    def _judge(self, day: int, requests: list[RepairRequest], lens: Lens) -> Findings:
+        named = {name for request in requests for name in request.principals or ()}
+        whole = {request.partition for request in requests if request.principals is None}
+        partitions = self._services.topics.partitions
+        active = self._evidence.activity(day).select("principal").unique().collect()["principal"]
+        principals = [p for p in active if p in named or partition_of(p, partitions) in whole]
+        events = self._evidence.activity(day, lens.lookback_us)
+        theirs = events.filter(pl.col("principal").is_in(principals)).collect()
+        cases = judge_activity(theirs, lens, day)
+        return Findings(
+            principals=principals,
+            first_day=day,
+            last_day=day,
+            cases=cases,
+            corrections=[case.id for case in cases],
+        )

@@ -1,0 +1,82 @@
+"""Rows on their way into each table of the evidence, with the offsets that they cover."""
+
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import polars as pl
+
+from pipeline.bus.tail import Place
+from pipeline.evidence.table import Table
+from pipeline.times import SECOND_US, from_us
+
+T = TypeVar("T")
+
+_QUIET_S = 0.15
+_LONGEST_WAIT_S = 5
+# A trickle of events must not become a file a second. Commits are allowed in a short burst, for
+# those who wait on a replay, and otherwise spaced.
+_BURST = 8
+_SPACING_S = 2
+
+
+class Shelf(Generic[T]):
+    def __init__(self, table: Table, to_rows: Callable[[list[T]], pl.DataFrame], size: int) -> None:
+        """`to_rows` drops what the table already has. `size` is the most to hold, in `put` units."""
+        self.table = table
+        self._to_rows = to_rows
+        self._capacity = size
+        self._stored: dict[Place, int] = {}
+        self._read: dict[Place, int] = {}
+        self._items: list[T] = []
+        self._size = 0
+        self._first_at = self._last_at = self._paid_until = 0.0
+
+    def stored(self, place: Place) -> int:
+        if place not in self._stored:
+            self._stored[place] = self.table.offset(str(place))
+        return self._stored[place]
+
+    def put(self, item: T, size: int = 1) -> None:
+        self._items.append(item)
+        self._size += size
+
+    def cover(self, place: Place, offset: int) -> None:
+        """All that the partition holds for this table before the offset has been put."""
+        if offset > self._read.get(place, self.stored(place)):
+            self._last_at = time.monotonic()
+            self._first_at = self._first_at if self._read else self._last_at
+            self._read[place] = offset
+
+    @property
+    def is_due(self) -> bool:
+        now = time.monotonic()
+        may_commit = self._paid_until - now < _BURST * _SPACING_S
+        return bool(self._read) and (
+            self.is_full
+            or now - self._first_at > _LONGEST_WAIT_S
+            or (may_commit and now - self._last_at > _QUIET_S)
+        )
+
+    @property
+    def is_full(self) -> bool:
+        return self._size >= self._capacity
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._read
+
+    def commit(self) -> None:
+        if not self._read:
+            return
+        was_full = self.is_full
+        items, self._items, self._size = self._items, [], 0
+        rows = self._to_rows(items) if items else pl.DataFrame(schema=self.table.layout.schema)
+        del items
+        rows = rows.with_columns(stored_at=from_us(int(time.time() * SECOND_US)))
+        self.table.append(rows, {str(place): offset for place, offset in self._read.items()})
+        self._stored |= self._read
+        self._read = {}
+        if not was_full:
+            self._paid_until = max(self._paid_until, time.monotonic()) + _SPACING_S
+        self.table.compact()

@@ -1,0 +1,1 @@
+"""Kafka through kafka-python: connecting, topics, sending and reading."""

@@ -1,0 +1,140 @@
+"""How to reach the cluster, and what to tell the user when that fails."""
+
+import logging
+import ssl
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from kafka import KafkaAdminClient, errors
+
+from pipeline.errors import InputError, UnreachableError
+
+SASL_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
+_FIRST_CONTACT_MS = 8_000
+
+
+@dataclass(frozen=True)
+class Security:
+    protocol: str = "PLAINTEXT"
+    mechanism: str = "PLAIN"
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    key_password: str | None = field(default=None, repr=False)
+
+    @property
+    def uses_sasl(self) -> bool:
+        return self.protocol.startswith("SASL")
+
+    @cached_property
+    def ssl_context(self) -> ssl.SSLContext | None:
+        """The broker's certificate and host name are always verified."""
+        if not self.protocol.endswith("SSL"):
+            return None
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+            if self.cert_file:
+                context.load_cert_chain(self.cert_file, self.key_file, self.key_password or "")
+        except OSError as error:
+            files = ", ".join(filter(None, (self.ca_file, self.cert_file, self.key_file)))
+            raise InputError(
+                f"Cannot load the TLS files ({files}): {error.strerror or error}. "
+                "Each must be a readable PEM file; check the key's password too."
+            ) from None
+        return context
+
+
+def _keep_waiting() -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Connection:
+    bootstrap: str
+    security: Security = field(default_factory=Security)
+    # Called again and again while we wait for the cluster. It may raise to end the wait.
+    on_wait: Callable[[], None] = _keep_waiting
+
+    def client_options(self) -> dict[str, Any]:
+        options: dict[str, Any] = {
+            "bootstrap_servers": self.bootstrap.split(","),
+            "client_id": "auditline",
+            "security_protocol": self.security.protocol,
+            "ssl_context": self.security.ssl_context,
+            "bootstrap_timeout_ms": _FIRST_CONTACT_MS,
+            "reconnect_backoff_max_ms": 1_000,
+            "retry_backoff_ms": 20,
+        }
+        if self.security.uses_sasl:
+            options["sasl_mechanism"] = self.security.mechanism
+            options["sasl_plain_username"] = self.security.username
+            options["sasl_plain_password"] = self.security.password
+        return options
+
+    @contextmanager
+    def admin(self) -> Iterator[Any]:
+        """An admin client. Any Kafka error inside the block becomes a clear UnreachableError."""
+        with self.explained():
+            client = KafkaAdminClient(**self.client_options())
+            try:
+                yield client
+            finally:
+                client.close()
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        # kafka-python only logs why a connection failed, and then raises a bare timeout.
+        clues = _Clues()
+        logger = logging.getLogger("kafka")
+        logger.addHandler(clues)
+        try:
+            yield
+        except errors.KafkaError as error:
+            raise UnreachableError(self._explain(error, clues.text)) from None
+        finally:
+            logger.removeHandler(clues)
+
+    def _explain(self, error: Exception, clues: str) -> str:
+        security, seen = self.security, f"{type(error).__name__} {error} {clues}"
+        at = f"The Kafka broker at {self.bootstrap}"
+        if "SaslAuthenticationFailed" in seen:
+            return (
+                f"{at} refused the user {security.username!r} with {security.mechanism}: wrong user "
+                "name or password. Check AUDITLINE_SASL_USERNAME and AUDITLINE_SASL_PASSWORD."
+            )
+        if "UnsupportedSaslMechanism" in seen:
+            return f"{at} does not offer {security.mechanism}. Set AUDITLINE_SASL_MECHANISM."
+        if "CERTIFICATE_VERIFY_FAILED" in seen:
+            return (
+                f"{at} has a certificate that is not trusted, or is for another name. Set "
+                "AUDITLINE_TLS_CA_FILE to the certificate of the authority that signed it."
+            )
+        if is_refusal(error):
+            return (
+                f"{at} refused a request: {type(error).__name__}. Grant this user the ACLs "
+                "listed in docs/cluster.md."
+            )
+        return (
+            f"{at} cannot be reached ({type(error).__name__}). Check the address, that the broker "
+            f"is running, and that it speaks {security.protocol} (AUDITLINE_SECURITY_PROTOCOL)."
+        )
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether the cluster answered no, so that waiting for it cannot help."""
+    return isinstance(error, errors.AuthorizationError | errors.SaslAuthenticationFailedError)
+
+
+class _Clues(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.text = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.text = f"{self.text[-4_000:]} {record.getMessage()}"

@@ -1,0 +1,74 @@
+"""How far each part of the pipeline has got. `status` and waiting for a drain both read this."""
+
+import os
+import socket
+import time
+from typing import Literal
+
+from pydantic import BaseModel
+
+from pipeline.bus.sender import Sender
+from pipeline.bus.tail import Place, Record, Tail
+from pipeline.bus.topics import Topics
+
+HEARTBEAT_S = 5
+
+
+class Progress(BaseModel):
+    version: Literal[1] = 1
+    # `agent/3`, `alerts`, `archiver` or `relay`.
+    part: str
+    worker: str = ""
+    at_s: float = 0
+    # By `topic/partition`: every record before this offset has had its full effect.
+    positions: dict[str, int] = {}
+    counts: dict[str, int] = {}
+    watermark_us: int | None = None
+    # From the archiver: which store it writes.
+    evidence_id: str | None = None
+
+
+class Reporter:
+    """Publishes one part's progress when it changes, and as a heartbeat when it does not."""
+
+    def __init__(self, sender: Sender, topics: Topics) -> None:
+        self._sender = sender
+        self._topic = topics["progress"]
+        self._worker = f"{socket.gethostname()}:{os.getpid()}"
+        self._last: Progress | None = None
+        self._last_at = 0.0
+
+    def report(self, progress: Progress) -> None:
+        if progress == self._last and time.monotonic() - self._last_at < HEARTBEAT_S:
+            return
+        self._last, self._last_at = progress, time.monotonic()
+        signed = progress.model_copy(update={"worker": self._worker, "at_s": time.time()})
+        self._sender.send(self._topic, signed.model_dump_json().encode(), key=progress.part)
+
+
+class ProgressBoard:
+    """The latest report of every part."""
+
+    def __init__(self, tail: Tail, topics: Topics) -> None:
+        self._tail = tail
+        self.parts: dict[str, Progress] = {}
+        for record in tail.read_all(Place(topics["progress"])):
+            self._take(record)
+
+    def refresh(self, timeout_s: float) -> bool:
+        """Whether any part spoke."""
+        records = self._tail.read(timeout_s)
+        for record in records:
+            self._take(record)
+        return bool(records)
+
+    def position(self, part: str, place: Place) -> int:
+        return self.parts[part].positions.get(str(place), 0) if part in self.parts else 0
+
+    def _take(self, record: Record) -> None:
+        try:
+            progress = Progress.model_validate_json(record.value or b"")
+        except ValueError:
+            # A stranger's record holds nothing of ours, and the next heartbeat replaces it.
+            return
+        self.parts[progress.part] = progress

@@ -1,0 +1,56 @@
+"""What the parts of one process share."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pipeline.bus.connection import Connection
+from pipeline.bus.context_feed import ContextFeed
+from pipeline.bus.sender import Sender, new_producer
+from pipeline.bus.tail import ExpiredError, Place, Tail
+from pipeline.bus.topics import Topics
+
+
+@dataclass
+class Services:
+    connection: Connection
+    topics: Topics
+    # Go on from the oldest record there is, where retention deleted some unread.
+    skip_expired: bool = False
+    # How long a dead worker keeps its partitions and roles.
+    session_timeout_s: float = 10
+    context: ContextFeed = field(init=False)
+    _producer: Any = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.context = ContextFeed(self.connection, self.topics)
+        self._producer = new_producer(self.connection)
+
+    def close(self) -> None:
+        """Whatever was not confirmed may be dropped."""
+        self._producer.close(timeout=1)
+        self.context.close()
+
+    def sender(self) -> Sender:
+        return Sender(self.connection, self._producer)
+
+    def place(self, role: str, partition: int = 0) -> Place:
+        return Place(self.topics[role], partition)
+
+    @property
+    def audit_places(self) -> list[Place]:
+        return [self.place("audit", number) for number in range(self.topics.partitions)]
+
+    def has_events(self) -> bool:
+        with Tail(self.connection) as tail:
+            return any(tail.ends(self.audit_places).values())
+
+    def still_held(self, tail: Tail, wanted: Iterable[tuple[Place, int]]) -> dict[Place, int]:
+        """The offsets to start from, having checked that retention has not passed them."""
+        offsets = dict(wanted)
+        for place, start in tail.starts(offsets).items():
+            if offsets[place] < start:
+                if not self.skip_expired:
+                    raise ExpiredError(place, offsets[place])
+                offsets[place] = start
+        return offsets

@@ -1,0 +1,145 @@
+"""Reading partitions from offsets that we keep ourselves, outside any consumer group."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from types import TracebackType
+from typing import Any, NamedTuple, Self
+
+from kafka import KafkaConsumer, TopicPartition, errors
+
+from pipeline.bus.connection import Connection
+from pipeline.bus.patience import Patience, patiently
+from pipeline.errors import InputError
+from pipeline.rejects import Reject
+
+_REQUEST_MS = 5_000
+
+
+class Place(NamedTuple):
+    topic: str
+    partition: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.topic}/{self.partition}"
+
+
+class Record(NamedTuple):
+    place: Place
+    offset: int
+    value: bytes | None
+    key: bytes | None = None
+    headers: tuple[tuple[str, bytes], ...] = ()
+
+    def rejected(self, reason: object) -> Reject:
+        text = (self.value or b"").decode(errors="backslashreplace")
+        return Reject(str(self.place), self.offset, str(reason), text)
+
+
+class ExpiredError(InputError):
+    """Retention deleted records before we read them."""
+
+    def __init__(self, place: object, offset: int) -> None:
+        super().__init__(
+            f"{place} no longer holds offset {offset}, which this worker needs next: the records "
+            "expired unread. If the evidence is kept elsewhere, name it with --evidence. To go on "
+            "without them, start once with --skip-expired, then replay the exports for that time."
+        )
+
+
+def new_consumer(connection: Connection, **options: Any) -> Any:
+    settings = {
+        **connection.client_options(),
+        "enable_auto_commit": False,
+        "auto_offset_reset": "none",
+        "isolation_level": "read_committed",
+        "allow_auto_create_topics": False,
+        "metrics_enabled": False,
+        "fetch_max_bytes": 16 << 20,
+        "max_partition_fetch_bytes": 4 << 20,
+        "max_poll_records": 2_000,
+        **options,
+    }
+    return patiently(connection, lambda: KafkaConsumer(**settings))
+
+
+class Tail:
+    """For one thread. Sees only committed records."""
+
+    def __init__(self, connection: Connection, *, wait_ms: int = 500) -> None:
+        """A request for offsets can queue behind a fetch for as long as `wait_ms`."""
+        self._connection = connection
+        self._consumer = new_consumer(connection, fetch_max_wait_ms=wait_ms)
+        self.positions: dict[Place, int] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._consumer.close(autocommit=False, timeout_ms=500)
+
+    def start_at(self, positions: Mapping[Place, int]) -> None:
+        """Read these partitions from now on, and no others."""
+        self.positions = dict(positions)
+        self._consumer.assign([TopicPartition(*place) for place in positions])
+        for place, offset in positions.items():
+            self._consumer.seek(TopicPartition(*place), offset)
+
+    def read(self, timeout_s: float) -> list[Record]:
+        """Whatever has arrived. `positions` then points past it, and past transaction markers."""
+        try:
+            fetched = self._consumer.poll(timeout_ms=int(timeout_s * 1_000))
+        except errors.OffsetOutOfRangeError as error:
+            partition, offset = next(iter(error.args[0].items()))
+            raise ExpiredError(Place(*partition), offset) from None
+        records = [
+            Record(Place(*partition), found.offset, found.value, found.key, tuple(found.headers))
+            for partition, batch in fetched.items()
+            for found in batch
+        ]
+        for record in records:
+            self.positions[record.place] = record.offset + 1
+        for place, known in self.positions.items():
+            self.positions[place] = max(known, self._position(place))
+        return records
+
+    def read_to(self, ends: Mapping[Place, int]) -> Iterator[Record]:
+        """Records until each partition is at its end. Later ones may come too."""
+        patience = Patience(self._connection)
+        while any(self.positions[place] < end for place, end in ends.items()):
+            if records := self.read(0.1):
+                yield from records
+                patience = Patience(self._connection)
+            else:
+                patience.still_waiting()
+
+    def read_all(self, place: Place) -> Iterator[Record]:
+        """All that one partition holds now."""
+        ends = self.ends([place])
+        self.start_at(self.starts([place]))
+        return self.read_to(ends)
+
+    def places_of(self, topic: str) -> list[Place]:
+        found = patiently(self._connection, lambda: self._consumer.partitions_for_topic(topic))
+        return [Place(topic, number) for number in sorted(found or ())]
+
+    def starts(self, places: Iterable[Place]) -> dict[Place, int]:
+        return self._offsets(self._consumer.beginning_offsets, places)
+
+    def ends(self, places: Iterable[Place]) -> dict[Place, int]:
+        """Just past the last committed record."""
+        return self._offsets(self._consumer.end_offsets, places)
+
+    def _offsets(self, ask: Any, places: Iterable[Place]) -> dict[Place, int]:
+        wanted = [TopicPartition(*place) for place in places]
+        found = patiently(self._connection, lambda: ask(wanted, timeout_ms=_REQUEST_MS))
+        return {Place(*partition): offset for partition, offset in found.items()}
+
+    def _position(self, place: Place) -> int:
+        try:
+            return self._consumer.position(TopicPartition(*place), timeout_ms=0) or 0
+        except errors.KafkaTimeoutError:
+            return 0

@@ -1,0 +1,159 @@
+"""Our topics: their names and shapes, creating them, and refusing those of the wrong shape."""
+
+import time
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from kafka import errors
+from kafka.admin import ConfigResource
+
+from pipeline import wire
+from pipeline.bus.connection import Connection
+from pipeline.errors import InputError
+
+DEFAULT_PARTITIONS = 4
+_DAY_MS = 86_400_000
+_RECORD_BYTES = wire.PAYLOAD_BYTES + 100_000
+
+_PASSING = {
+    "cleanup.policy": "delete",
+    "retention.ms": str(30 * _DAY_MS),
+    "retention.bytes": "-1",
+    "segment.ms": str(_DAY_MS),
+}
+_FOR_EVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+_LATEST = {"cleanup.policy": "compact", "segment.ms": "600000"}
+
+
+class Shape(NamedTuple):
+    config: dict[str, str]
+    # Whether it has the audit topic's partitions, or only one.
+    spread: bool = False
+
+
+SHAPES = {
+    "audit": Shape(_PASSING, spread=True),
+    "audit.raw": Shape(_PASSING, spread=True),
+    "context": Shape(_FOR_EVER),
+    "findings": Shape(_PASSING),
+    "repairs": Shape(_PASSING),
+    # Old revisions must outlast any archiver that is down.
+    "alerts": Shape({"cleanup.policy": "compact", "min.compaction.lag.ms": str(30 * _DAY_MS)}),
+    "fences": Shape(_LATEST),
+    "rejects": Shape(_PASSING),
+    # Agents delete a checkpoint when they have written the next; the disk frees by the segment.
+    "checkpoints": Shape({**_FOR_EVER, "segment.bytes": str(64 << 20)}, spread=True),
+    "progress": Shape(_LATEST),
+    "reads": Shape(_LATEST),
+}
+
+
+@dataclass(frozen=True)
+class Topics:
+    prefix: str
+    partitions: int
+    # Differs when the topics are deleted and made again, or are another cluster's.
+    identity: str
+
+    def __getitem__(self, role: str) -> str:
+        return f"{self.prefix}.{role}"
+
+
+def ensure_topics(connection: Connection, prefix: str, partitions: int | None) -> Topics:
+    """Create what is missing. `partitions` counts only if the audit topic is."""
+    with connection.admin() as admin:
+        existing = set(admin.list_topics())
+        missing = [role for role in SHAPES if f"{prefix}.{role}" not in existing]
+        if missing and "audit" not in missing:
+            partitions = len(_describe(admin, [f"{prefix}.audit"])[0]["partitions"])
+        if missing:
+            _create(admin, prefix, missing, partitions or DEFAULT_PARTITIONS)
+        return _checked(admin, prefix)
+
+
+def find_topics(connection: Connection, prefix: str) -> Topics | None:
+    """Our topics if they all exist. Creates nothing."""
+    with connection.admin() as admin:
+        existing = set(admin.list_topics())
+        complete = all(f"{prefix}.{role}" in existing for role in SHAPES)
+        return _checked(admin, prefix) if complete else None
+
+
+def _create(admin: Any, prefix: str, roles: list[str], partitions: int) -> None:
+    replicas = min(3, len(admin.describe_cluster()["brokers"]))
+    common = {
+        "max.message.bytes": str(1_048_588),
+        "min.insync.replicas": str(2 if replicas == 3 else 1),
+    }
+    wanted = {
+        f"{prefix}.{role}": {
+            "num_partitions": partitions if SHAPES[role].spread else 1,
+            "replication_factor": replicas,
+            "configs": {**common, **SHAPES[role].config},
+        }
+        for role in roles
+    }
+    for result in admin.create_topics(wanted, raise_errors=False)["topics"]:
+        error = errors.for_code(result["error_code"])
+        if issubclass(error, errors.AuthorizationError):
+            raise error(result["name"])
+        # Another command may be creating them at this moment.
+        if error not in (errors.NoError, errors.TopicAlreadyExistsError):
+            raise InputError(
+                f"The cluster would not create the topic {result['name']}: "
+                f"{result.get('error_message') or error.__name__}. Create it yourself, with the "
+                "settings in docs/cluster.md."
+            )
+
+
+def _describe(admin: Any, names: list[str]) -> list[dict[str, Any]]:
+    """New topics take a moment to reach every broker's metadata."""
+    deadline = time.monotonic() + 30
+    while True:
+        described: list[dict[str, Any]] = admin.describe_topics(names)
+        failures = [errors.for_code(t["error_code"]) for t in described if t["error_code"]]
+        if not failures:
+            return described
+        if not failures[0].retriable or time.monotonic() > deadline:
+            raise failures[0]()
+        time.sleep(0.05)
+
+
+def _checked(admin: Any, prefix: str) -> Topics:
+    names = [f"{prefix}.{role}" for role in SHAPES]
+    described = {topic["name"]: topic for topic in _describe(admin, names)}
+    resources = [ConfigResource("TOPIC", name) for name in names]
+    configs = admin.describe_configs(resources, config_filter="all").get("topic", {})
+    partitions = len(described[f"{prefix}.audit"]["partitions"])
+    problems = []
+    for role, name in zip(SHAPES, names, strict=True):
+        config = {key: entry["value"] for key, entry in configs.get(name, {}).items()}
+        problems += _wrong_settings(role, name, config)
+        wanted, found = partitions if SHAPES[role].spread else 1, len(described[name]["partitions"])
+        if found != wanted and role != "audit.raw":
+            problems.append(
+                f"{name} has {found} partitions and needs {wanted}"
+                f"{f', as many as {prefix}.audit' if SHAPES[role].spread else ''}. If it is empty, "
+                "delete it and it will be made again; otherwise use another --prefix."
+            )
+    if problems:
+        raise InputError("\n".join(problems))
+    return Topics(prefix, partitions, str(described[f"{prefix}.context"].get("topic_id") or prefix))
+
+
+def _wrong_settings(role: str, name: str, config: dict[str, str]) -> list[str]:
+    """Only what would lose data is refused; retention of passing data is the operator's choice."""
+    if role == "audit.raw":
+        return []
+    shape = SHAPES[role].config
+    needed = {"cleanup.policy": shape["cleanup.policy"]}
+    if shape.get("retention.ms") == "-1":
+        needed |= _FOR_EVER
+    if int(config.get("max.message.bytes", _RECORD_BYTES)) < _RECORD_BYTES:
+        needed["max.message.bytes"] = "1048588"
+    return [
+        f"{name} has {key}={config[key]} and needs {value}. Run: kafka-configs.sh "
+        f"--bootstrap-server HOST:PORT --alter --topic {name} --add-config {key}={value}"
+        for key, value in needed.items()
+        if config.get(key, value) != value
+    ]

@@ -1,0 +1,103 @@
+"""Folding cases into alerts: a new revision for each real change, and none for a repeat."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pipeline.alerts import Alert
+from pipeline.cases import Case
+from pipeline.context import Context
+from pipeline.findings import Findings
+from pipeline.routing import Router
+from pipeline.rules.catalog import CHECKS, judge_context
+from pipeline.times import DAY_US, iso, parse_iso
+
+
+class Revision(NamedTuple):
+    alert: Alert
+    # It puts the past right, and should page nobody.
+    correction: bool
+
+
+class Casebook:
+    """The current revision of every alert. Changes gather until `revisions` takes them."""
+
+    def __init__(self, context: Context, alerts: Iterable[Alert] = ()) -> None:
+        self.current = {alert.id: alert for alert in alerts}
+        self._router = Router(context)
+        self._drafts: dict[str, Revision] = {}
+        # Principal -> id -> day, for activity alerts that stand.
+        self._activity: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        self._from_facts: set[str] = set()
+        for alert in self.current.values():
+            if alert.state == "withdrawn" or alert.check not in CHECKS:
+                continue
+            if CHECKS[alert.check].on_context:
+                self._from_facts.add(alert.id)
+            else:
+                day = parse_iso(alert.first_event_time or "") // DAY_US
+                self._activity[alert.principal or ""][alert.id] = day
+
+    def take_findings(self, findings: Findings, from_day: int | None = None) -> None:
+        """Replace the cases in the findings' scope, leaving alone any day before `from_day`."""
+        first_day = findings.first_day if from_day is None else max(findings.first_day, from_day)
+        corrections = set(findings.corrections)
+        found = set()
+        for case in findings.cases:
+            if case.day is not None and case.day >= first_day:
+                alert_id = self._draft(case, corrections)
+                self._activity[case.principal or ""][alert_id] = case.day
+                found.add(alert_id)
+        for principal in self._activity.keys() & findings.principals:
+            days = self._activity[principal]
+            for alert_id, day in list(days.items()):
+                if first_day <= day <= findings.last_day and alert_id not in found:
+                    del days[alert_id]
+                    self._withdraw(alert_id)
+
+    def take_context(self, context: Context) -> None:
+        """Run the checks that rest on facts, and route every alert by the new owners."""
+        edited = bool(self.current) and context.policy != self._router.context.policy
+        self._router = Router(context)
+        cases = judge_context(context)
+        # What a policy edit turns up was there all along.
+        corrections = {case.id for case in cases} if edited else set()
+        found = {self._draft(case, corrections) for case in cases}
+        for alert_id in self._from_facts - found:
+            self._withdraw(alert_id)
+        self._from_facts = found
+        for days in self._activity.values():
+            for alert_id in days:
+                alert, correction = self._latest(alert_id)
+                if (routed := self._router.rerouted(alert)) is not alert:
+                    self._drafts[alert_id] = Revision(routed, correction)
+
+    def revisions(self, now_us: int) -> list[Revision]:
+        """Number and date the drafts that say something new, and make them current."""
+        issued = []
+        detected_at = iso(now_us - now_us % 1_000)
+        for draft, correction in self._drafts.values():
+            before = self.current.get(draft.id)
+            if draft.says_the_same_as(before) if before else draft.state == "withdrawn":
+                continue
+            revision = before.revision + 1 if before else 1
+            alert = draft.model_copy(update={"revision": revision, "detected_at": detected_at})
+            self.current[alert.id] = alert
+            issued.append(Revision(alert, correction))
+        self._drafts = {}
+        return issued
+
+    def _draft(self, case: Case, corrections: set[str]) -> str:
+        alert = self._router.alert_for(case)
+        earlier = self._drafts.get(alert.id)
+        # News stays news, even if a correction to it comes before it is issued.
+        correction = alert.id in corrections and (earlier is None or earlier.correction)
+        self._drafts[alert.id] = Revision(alert, correction)
+        return alert.id
+
+    def _latest(self, alert_id: str) -> Revision:
+        return self._drafts.get(alert_id) or Revision(self.current[alert_id], True)
+
+    def _withdraw(self, alert_id: str) -> None:
+        alert = self._latest(alert_id).alert
+        self._drafts[alert_id] = Revision(alert.model_copy(update={"state": "withdrawn"}), True)

@@ -1,0 +1,40 @@
+"""A case: the whole current value of one violation, as a rule sees it."""
+
+import hashlib
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from pipeline.policy import Severity
+from pipeline.times import date_of
+
+EVIDENCE_IDS = 20
+
+
+class Case(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    check: str
+    principal: str | None
+    object: str | None = None
+    # None for a standing condition, such as a direct grant.
+    day: int | None = None
+    # Set only where tables of one name in several metastores would otherwise share a case.
+    apart: str = ""
+    state: Literal["open", "resolved"] = "open"
+    # Only where it differs from the check's own.
+    severity: Severity | None = None
+    # None when the case rests on a snapshot that has no time of its own.
+    first_us: int | None
+    last_us: int | None
+    count: int = 1
+    summary: str
+    evidence: list[str] = []
+    details: dict[str, Any] = {}
+
+    @property
+    def id(self) -> str:
+        """Part of the alert format: changing this would raise every stored alert anew."""
+        day = "" if self.day is None else date_of(self.day).isoformat()
+        key = "\0".join((self.check, self.principal or "", self.object or "", day, self.apart))
+        return hashlib.sha256(key.encode()).hexdigest()[:16]

@@ -1,0 +1,97 @@
+"""The context: the policy and every fact, as they stood at one point in the context topic."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Literal
+
+from pipeline import names
+from pipeline.facts import Fact, Kind
+from pipeline.membership import Membership
+from pipeline.policy import Policy
+from pipeline.timeline import Holding, holdings
+
+PrincipalType = Literal["person", "group", "service_principal", "other"]
+FactsByObject = Mapping[str, tuple[Fact, ...]]
+
+
+class Context:
+    """Immutable. Extending one shares the kinds of fact that did not change."""
+
+    def __init__(
+        self, policy: Policy | None = None, by_kind: Mapping[Kind, FactsByObject] | None = None
+    ) -> None:
+        self.policy = policy or Policy()
+        self._by_kind = by_kind or {}
+        self._holdings: dict[tuple[Kind, str, str], list[Holding]] = {}
+
+    def extended(self, facts: Iterable[Fact] = (), policy: Policy | None = None) -> "Context":
+        added: defaultdict[Kind, defaultdict[str, list[Fact]]]
+        added = defaultdict(lambda: defaultdict(list))
+        for fact in facts:
+            added[fact.kind][fact.object].append(fact)
+        by_kind = dict(self._by_kind)
+        for kind, objects in added.items():
+            merged = by_kind[kind] = dict(self.facts(kind))
+            for name, new in objects.items():
+                merged[name] = tuple(dict.fromkeys((*merged.get(name, ()), *new)))
+        return Context(policy or self.policy, by_kind)
+
+    def facts(self, kind: Kind) -> FactsByObject:
+        return self._by_kind.get(kind, {})
+
+    def unknown(self, facts: Iterable[Fact]) -> list[Fact]:
+        """Those facts that this context lacks, each once."""
+        unique = dict.fromkeys(facts)
+        objects = {(fact.kind, fact.object) for fact in unique}
+        known = {fact for kind, name in objects for fact in self.facts(kind).get(name, ())}
+        return [fact for fact in unique if fact not in known]
+
+    def about(self, kind: Kind, name: str, metastore_id: str = "") -> list[Fact]:
+        """A fact that names no metastore holds in all, and a question that names none hears all."""
+        return [
+            fact
+            for fact in self.facts(kind).get(name, ())
+            if not metastore_id or fact.metastore_id in ("", metastore_id)
+        ]
+
+    def holdings(self, kind: Kind, name: str, metastore_id: str = "") -> list[Holding]:
+        if name not in self.facts(kind):
+            return []
+        key = (kind, name, metastore_id)
+        if key not in self._holdings:
+            metastores = [metastore_id] if metastore_id else self.metastores(kind, name)
+            self._holdings[key] = [
+                holding for each in metastores for holding in holdings(self.about(kind, name, each))
+            ]
+        return self._holdings[key]
+
+    def metastores(self, kind: Kind, name: str) -> list[str]:
+        """The metastores that have an object of this name, oldest first; [""] if none is named."""
+        named = sorted(
+            (f.time_us, f.metastore_id) for f in self.about(kind, name) if f.metastore_id
+        )
+        return list(dict.fromkeys(metastore_id for _, metastore_id in named)) or [""]
+
+    def objects(self, kind: Kind) -> Iterator[tuple[str, str]]:
+        """Each name and metastore with facts of this kind."""
+        for name in self.facts(kind):
+            for metastore_id in self.metastores(kind, name):
+                yield name, metastore_id
+
+    @cached_property
+    def membership(self) -> Membership:
+        return Membership(self.policy.groups, self.facts("member"))
+
+    def type_of(self, principal: str) -> PrincipalType:
+        """An e-mail address is a person unless known otherwise; a plain name is a group."""
+        stated = {fact.subject for fact in self.facts("principal").get(principal, ())}
+        if "service_principal" in stated:
+            return "service_principal"
+        if "group" in stated or self.membership.is_known(principal):
+            return "group"
+        if "user" in stated or names.is_email(principal):
+            return "person"
+        if names.is_uuid(principal):
+            return "service_principal"
+        return "other" if principal in ("System-User", "System user", "unknown") else "group"

@@ -1,0 +1,71 @@
+"""What a body of events covers, so that no check passes on evidence that it does not have."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from pipeline.events import TIME_US
+from pipeline.policy import Policy
+from pipeline.reads import is_read
+from pipeline.times import iso
+
+# The columns that `Coverage.add` reads.
+COLUMNS = (
+    "event_time",
+    "action",
+    "object",
+    "outcome",
+    "status_code",
+    "workspace_id",
+    "metastore_id",
+)
+
+
+@dataclass
+class Coverage:
+    events: int = 0
+    reads: int = 0
+    reads_naming_object: int = 0
+    events_with_status: int = 0
+    first_us: int | None = None
+    last_us: int | None = None
+    workspaces: set[str] = field(default_factory=set)
+    metastores: set[str] = field(default_factory=set)
+
+    def add(self, events: pl.LazyFrame, policy: Policy) -> None:
+        read = is_read(policy)
+        places = (
+            events.group_by("workspace_id", "metastore_id")
+            .agg(
+                events=pl.len(),
+                reads=read.sum(),
+                named=(read & pl.col("object").is_not_null()).sum(),
+                with_status=pl.col("status_code").count(),
+                first_us=TIME_US.min(),
+                last_us=TIME_US.max(),
+            )
+            .collect(engine="streaming")
+        )
+        for place in places.iter_rows(named=True):
+            self.events += place["events"]
+            self.reads += place["reads"]
+            self.reads_naming_object += place["named"]
+            self.events_with_status += place["with_status"]
+            if self.first_us is None or place["first_us"] < self.first_us:
+                self.first_us = place["first_us"]
+            if self.last_us is None or place["last_us"] > self.last_us:
+                self.last_us = place["last_us"]
+            # Workspace 0 is the account itself.
+            self.workspaces |= {place["workspace_id"]} - {None, "0"}
+            self.metastores |= {place["metastore_id"]} - {None}
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "events": self.events,
+            "reads": self.reads,
+            "first_event_time": None if self.first_us is None else iso(self.first_us),
+            "last_event_time": None if self.last_us is None else iso(self.last_us),
+            "workspaces": sorted(self.workspaces),
+            "metastores": sorted(self.metastores),
+        }

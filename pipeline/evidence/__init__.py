@@ -1,0 +1,1 @@
+"""The evidence: Delta Lake tables of events, facts, policies, alerts and rejects."""

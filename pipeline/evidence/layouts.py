@@ -1,0 +1,92 @@
+"""The tables of the evidence, and how our objects become their rows."""
+
+from collections.abc import Iterable, Sequence
+
+import polars as pl
+
+from pipeline.alerts import Alert
+from pipeline.casebook import Revision
+from pipeline.events import EVENT_SCHEMA
+from pipeline.evidence.table import Layout
+from pipeline.facts import Fact
+from pipeline.rejects import RejectDocument
+
+MOMENT = pl.Datetime("us", "UTC")
+_FACT_COLUMNS = dict(
+    ("effective_time", MOMENT) if name == "time_us" else (name, pl.String())
+    for name in Fact._fields
+)
+_ALERT_TEXT = ("id", "state", "check", "severity", "principal", "object", "owner_group")
+
+EVENTS = Layout(
+    "events",
+    pl.Schema({**EVENT_SCHEMA, "load_id": pl.String, "stored_at": MOMENT, "event_date": pl.Date}),
+    time_column="event_time",
+    date_column="event_date",
+    varied=("event_id", "record"),
+)
+FACTS = Layout("facts", pl.Schema({**_FACT_COLUMNS, "stored_at": MOMENT}), "effective_time")
+POLICIES = Layout(
+    "policies",
+    pl.Schema({"position": pl.Int64, "document": pl.String, "stored_at": MOMENT}),
+    "stored_at",
+)
+ALERTS = Layout(
+    "alerts",
+    pl.Schema(
+        {
+            **dict.fromkeys(_ALERT_TEXT, pl.String),
+            "revision": pl.Int64,
+            "correction": pl.Boolean,
+            "document": pl.String,
+            "stored_at": MOMENT,
+        }
+    ),
+    "stored_at",
+    varied=("document",),
+)
+REJECTS = Layout(
+    "rejects",
+    pl.Schema(
+        {
+            "id": pl.String,
+            "file": pl.String,
+            "line": pl.Int64,
+            "reason": pl.String,
+            "text": pl.String,
+            "stored_at": MOMENT,
+        }
+    ),
+    "stored_at",
+)
+
+
+def fact_rows(facts: Sequence[Fact]) -> pl.DataFrame:
+    return pl.DataFrame(facts, schema=_FACT_COLUMNS, orient="row")
+
+
+def facts_of(rows: pl.LazyFrame) -> Iterable[Fact]:
+    plain = rows.select(list(_FACT_COLUMNS)).with_columns(pl.col("effective_time").dt.epoch("us"))
+    return map(Fact._make, plain.collect().iter_rows())
+
+
+def alert_rows(revisions: Sequence[Revision]) -> pl.DataFrame:
+    rows = [
+        (*(getattr(a, name) for name in _ALERT_TEXT), a.revision, correction, a.model_dump_json())
+        for a, correction in revisions
+    ]
+    return pl.DataFrame(rows, schema=_unstamped(ALERTS), orient="row")
+
+
+def revisions_of(rows: pl.LazyFrame) -> list[Revision]:
+    pairs = rows.select("document", "correction").collect().iter_rows()
+    return [Revision(Alert.model_validate_json(text), correction) for text, correction in pairs]
+
+
+def reject_rows(rejects: Sequence[RejectDocument]) -> pl.DataFrame:
+    rows = [(r.id, r.file, r.line, r.reason, r.text) for r in rejects]
+    return pl.DataFrame(rows, schema=_unstamped(REJECTS), orient="row")
+
+
+def _unstamped(layout: Layout) -> dict[str, pl.DataType]:
+    return {name: kind for name, kind in layout.schema.items() if name != "stored_at"}

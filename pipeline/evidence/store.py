@@ -1,0 +1,106 @@
+"""The evidence as a whole, and the questions that it answers without a broker."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import polars as pl
+
+from pipeline import coverage
+from pipeline.alerts import Alert
+from pipeline.casebook import Revision
+from pipeline.context import Context
+from pipeline.errors import InputError
+from pipeline.events import RULE_SCHEMA, TIME_US
+from pipeline.evidence import layouts
+from pipeline.evidence.table import Layout, Table
+from pipeline.policy import Policy
+from pipeline.times import DAY_US, day_of, to_us
+
+
+class Evidence:
+    """Each table is a snapshot from its first use."""
+
+    def __init__(self, url: str, *, writing_for: str | None = None) -> None:
+        """With `writing_for`, the identity of some topics, missing tables are created."""
+        url = url.removeprefix("file://")
+        self.url = url.rstrip("/") if "://" in url else str(Path(url).resolve())
+        self._writing_for = writing_for
+
+    @cached_property
+    def events(self) -> Table:
+        return self._table(layouts.EVENTS)
+
+    @cached_property
+    def facts(self) -> Table:
+        return self._table(layouts.FACTS)
+
+    @cached_property
+    def policies(self) -> Table:
+        return self._table(layouts.POLICIES)
+
+    @cached_property
+    def alerts(self) -> Table:
+        return self._table(layouts.ALERTS)
+
+    @cached_property
+    def rejects(self) -> Table:
+        return self._table(layouts.REJECTS)
+
+    def refuse_other_topics(self, identity: str) -> None:
+        """Offsets, facts and revision numbers mean something only beside the topics they came from."""
+        if self.events.topics_identity not in (None, identity):
+            raise InputError(
+                f"The evidence at {self.url} was made from other topics: another cluster or prefix, "
+                "or topics since deleted. It stays readable. Use the --bootstrap and --prefix that "
+                "made it, or name a new --home and replay the exports."
+            )
+
+    def policy(self) -> Policy | None:
+        latest = self.policies.scan().sort("position").select("document").tail(1).collect()
+        return Policy.model_validate_json(latest.item()) if latest.height else None
+
+    def context(self) -> Context:
+        return Context(self.policy()).extended(layouts.facts_of(self.facts.scan()))
+
+    def current_alerts(self) -> list[Alert]:
+        is_current = pl.col("revision") == pl.col("revision").max().over("id")
+        return [alert for alert, _ in layouts.revisions_of(self.alerts.scan().filter(is_current))]
+
+    def history(self, id_prefix: str) -> list[Revision]:
+        rows = self.alerts.scan().filter(pl.col("id").str.starts_with(id_prefix))
+        return layouts.revisions_of(rows.sort("id", "revision"))
+
+    def days(self) -> list[int]:
+        return [day_of(date) for date in self.events.files()["date"].unique().sort()]
+
+    def newest_event_us(self) -> int | None:
+        last = self.events.files().sort("last")["last"]
+        if last.is_empty():
+            return None
+        newest: int = self.events.scan(to_us(last[-1])).select(TIME_US.max()).collect().item()
+        return newest
+
+    def activity(self, day: int, lookback_us: int = 0) -> pl.LazyFrame:
+        """The rule columns of one day's events, and of those just before it."""
+        events = self.events.scan(day * DAY_US - lookback_us, (day + 1) * DAY_US - 1)
+        return events.select(RULE_SCHEMA.names())
+
+    def activity_by_day(self) -> Iterator[pl.DataFrame]:
+        for day in self.days():
+            yield self.activity(day).collect()
+
+    def coverage(self, policy: Policy) -> coverage.Coverage:
+        found = coverage.Coverage()
+        found.add(self.events.scan().select(coverage.COLUMNS), policy)
+        return found
+
+    def events_of_load(self, load_id: str, first_us: int, last_us: int) -> int:
+        """How many of a load's events were new. The times say where to look."""
+        stored = self.events.scan(first_us, last_us).filter(load_id=load_id).select(pl.len())
+        return int(stored.collect(engine="streaming").item())
+
+    def _table(self, layout: Layout) -> Table:
+        if self._writing_for:
+            return Table.create(self.url, layout, self._writing_for)
+        return Table.open(self.url, layout)

@@ -1,0 +1,29 @@
+"""What judging activity produces: findings for the alert consumer, and requests for repair."""
+
+from pydantic import BaseModel
+
+from pipeline.cases import Case
+
+
+class Findings(BaseModel):
+    """*Every* activity case of these principals on these days. Any other has ceased to exist."""
+
+    principals: list[str]
+    first_day: int
+    last_day: int
+    cases: list[Case]
+    # The ids of cases that no new event caused.
+    corrections: list[str] = []
+    # From an agent: days before this one now belong to repair.
+    first_open_day: int | None = None
+
+
+class RepairRequest(BaseModel):
+    """Judge closed days again from the evidence, once that covers the partition up to `offset`."""
+
+    partition: int
+    offset: int
+    first_day: int
+    last_day: int
+    # None means every principal of the partition.
+    principals: list[str] | None

@@ -1,0 +1,190 @@
+"""One partition's recent events, and the cases that they make.
+
+    ... closed days ... | lookback |  open days                 |
+                        ^          ^                            ^
+                  held_from_us   first_open_day          watermark_us
+
+Open days are judged here. Whatever bears on a closed day, a late event or a late fact, becomes a
+request for repair. The three marks depend only on the sequence of `add` and `refocus` calls and
+never on when `flush` is called, so two workers that read one log agree on who owns each day.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import polars as pl
+
+from pipeline.events import RULE_SCHEMA, TIME_US, time_span, unseen
+from pipeline.findings import Findings
+from pipeline.reads import rolling_reads
+from pipeline.rules.catalog import judge_activity
+from pipeline.rules.lens import Lens, Reach
+from pipeline.times import ALWAYS, DAY_US, MINUTE_US, NEVER, parse_minutes
+
+_FIRST_DAY = ALWAYS // DAY_US
+# Naming more principals than this saves repair nothing, and makes a request too large.
+_NAMED_PRINCIPALS = 2_000
+_CHUNKS = 64
+
+
+@dataclass
+class Marks:
+    """All the state apart from the events."""
+
+    watermark_us: int | None = None
+    first_open_day: int = _FIRST_DAY
+    held_from_us: int = ALWAYS
+    events: int = 0
+    late_events: int = 0
+
+
+class Stale(NamedTuple):
+    """Closed days whose cases may be wrong. No principals means all."""
+
+    first_day: int
+    last_day: int
+    principals: list[str] | None
+
+
+@dataclass
+class _Scope:
+    principals: set[str] = field(default_factory=set)
+    everyone: bool = False
+    first_us: int = NEVER
+    last_us: int = ALWAYS
+
+    def widen(self, principals: frozenset[str] | None, first_us: int, last_us: int) -> None:
+        self.everyone |= principals is None
+        self.principals |= principals or set()
+        self.first_us, self.last_us = min(self.first_us, first_us), max(self.last_us, last_us)
+
+
+class OpenDays:
+    def __init__(
+        self, lens: Lens, marks: Marks | None = None, held: pl.DataFrame | None = None
+    ) -> None:
+        """`marks` and `held` restore a state that was saved just after a flush."""
+        self.lens = lens
+        self.marks = marks or Marks()
+        self.held = pl.DataFrame(schema=RULE_SCHEMA) if held is None else held
+        self.waiting_events = 0
+        self._waiting: list[pl.DataFrame] = []
+        self._rejudge = _Scope()
+        self._stale = _Scope()
+        # Days that closed since the last flush still get their final word from us.
+        self._owned_from_day = self.marks.first_open_day
+
+    def add(self, events: pl.DataFrame) -> None:
+        """Take events in any order, duplicates included. Nothing is judged until `flush`."""
+        if events.is_empty():
+            return
+        marks = self.marks
+        first_us, last_us = time_span(events)
+        if first_us < marks.first_open_day * DAY_US:
+            late = events.filter(marks.first_open_day * DAY_US > TIME_US)
+            reaches_us = time_span(late)[1] + self.lens.lookback_us
+            self._stale.widen(frozenset(late["principal"].unique()), first_us, reaches_us)
+            marks.late_events += late.height
+        marks.events += events.height
+        if first_us < marks.held_from_us:
+            events = events.filter(marks.held_from_us <= TIME_US)
+        self._waiting.append(events.select(RULE_SCHEMA.names()))
+        self.waiting_events += events.height
+        marks.watermark_us = max(last_us, marks.watermark_us or ALWAYS)
+        self._move_marks()
+
+    def refocus(self, lens: Lens, reach: Reach | None) -> None:
+        """Judge by a newer context from now on, and again wherever the change reaches."""
+        longer = lens.lookback_us > self.lens.lookback_us
+        self.lens = lens
+        marks = self.marks
+        if marks.watermark_us is None:
+            return
+        if longer:
+            # The events that a longer window needs are gone, so those days pass to repair.
+            complete_from_day = -(-(marks.held_from_us + lens.lookback_us) // DAY_US)
+            marks.first_open_day = max(marks.first_open_day, complete_from_day)
+            self._owned_from_day = marks.first_open_day
+        self._move_marks()
+        if reach and reach.since_us <= marks.watermark_us:
+            self._rejudge.widen(reach.principals, reach.since_us, NEVER)
+            if reach.since_us < marks.first_open_day * DAY_US:
+                self._stale.widen(reach.principals, reach.since_us, NEVER)
+
+    def flush(self) -> tuple[Findings | None, Stale | None]:
+        """Judge what changed. The findings must be delivered before the stale days are."""
+        findings = self._judge(self._absorb())
+        stale = self._take_stale()
+        self._rejudge, self._owned_from_day = _Scope(), self.marks.first_open_day
+        if not self.held.is_empty() and time_span(self.held)[0] < self.marks.held_from_us:
+            self.held = self.held.filter(self.marks.held_from_us <= TIME_US)
+        return (findings if findings.principals or stale else None), stale
+
+    def rolling_reads(self) -> pl.DataFrame:
+        """Each principal's reads in the windows that end at the watermark, as of the last flush."""
+        policy = self.lens.policy
+        end_us = self.marks.watermark_us or 0
+        return rolling_reads(self.held.lazy(), policy, policy.rolling_windows, end_us)
+
+    def _move_marks(self) -> None:
+        marks, policy = self.marks, self.lens.policy
+        assert marks.watermark_us is not None
+        on_time_from_us = marks.watermark_us - parse_minutes(policy.allowed_lateness) * MINUTE_US
+        marks.first_open_day = max(marks.first_open_day, on_time_from_us // DAY_US)
+        needed_from_us = min(
+            marks.first_open_day * DAY_US - self.lens.lookback_us,
+            marks.watermark_us - max(policy.rolling_windows) * MINUTE_US,
+        )
+        marks.held_from_us = max(marks.held_from_us, needed_from_us)
+
+    def _absorb(self) -> pl.DataFrame:
+        """Move the waiting events into `held`, and give those that were new."""
+        if not self._waiting:
+            return self.held.clear()
+        fresh = unseen(pl.concat(self._waiting, rechunk=True), self.held.lazy())
+        self._waiting, self.waiting_events = [], 0
+        self.held = pl.concat([self.held, fresh], rechunk=self.held.n_chunks() >= _CHUNKS)
+        return fresh
+
+    def _judge(self, fresh: pl.DataFrame) -> Findings:
+        newest = fresh.group_by("principal").agg(TIME_US.min())
+        news_from_us: dict[str, int] = dict(newest.iter_rows())
+        again = self._rejudge
+        principals = news_from_us.keys() | again.principals
+        if again.everyone:
+            principals |= set(self.held["principal"].unique())
+        since_us = min(again.first_us, min(news_from_us.values(), default=NEVER))
+        first_day = max(since_us // DAY_US, self._owned_from_day)
+        last_day = (self.marks.watermark_us or 0) // DAY_US
+        cases = []
+        if first_day > last_day:
+            principals = set()
+        elif principals:
+            events = self.held.filter(
+                first_day * DAY_US - self.lens.lookback_us <= TIME_US,
+                pl.col("principal").is_in(list(principals)),
+            )
+            cases = judge_activity(events, self.lens, first_day)
+        return Findings(
+            principals=sorted(principals),
+            first_day=first_day,
+            last_day=last_day,
+            cases=cases,
+            corrections=[
+                case.id
+                for case in cases
+                if (again.everyone or case.principal in again.principals)
+                and (case.last_us or 0) < news_from_us.get(case.principal or "", NEVER)
+            ],
+            first_open_day=self.marks.first_open_day,
+        )
+
+    def _take_stale(self) -> Stale | None:
+        scope, self._stale = self._stale, _Scope()
+        if scope.first_us == NEVER:
+            return None
+        named = not scope.everyone and len(scope.principals) <= _NAMED_PRINCIPALS
+        last_day = min(scope.last_us // DAY_US, self.marks.first_open_day - 1)
+        return Stale(
+            scope.first_us // DAY_US, last_day, sorted(scope.principals) if named else None
+        )

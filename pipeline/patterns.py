@@ -1,0 +1,37 @@
+"""Object patterns in the policy. `*` matches anything, dots included; nothing else is special."""
+
+import re
+from functools import lru_cache
+
+
+@lru_cache(maxsize=65_536)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))), re.DOTALL)
+
+
+def matches(pattern: str, name: str) -> bool:
+    if "*" not in pattern:
+        return pattern == name
+    return _compiled(pattern).fullmatch(name) is not None
+
+
+def covers(pattern: str, name: str) -> bool:
+    """Like `matches`, but `prd_hr.*` also stands for `prd_hr` itself."""
+    return matches(pattern, name) or (pattern.endswith(".*") and matches(pattern[:-2], name))
+
+
+def can_match_inside(pattern: str, container: str) -> bool:
+    """Whether some table in this catalog or schema could match the pattern."""
+    prefix = container + "."
+    literal, star, _ = pattern.partition("*")
+    if literal.startswith(prefix):
+        return True
+    if not star or not prefix.startswith(literal):
+        return False
+    # `*.gold.payroll` spells out three levels, so it cannot match inside `prd_hr.silver`.
+    levels = pattern.split(".")
+    return len(levels) < 3 or all(map(matches, levels, container.split(".")))
+
+
+def specificity(pattern: str) -> int:
+    return len(pattern) - pattern.count("*")

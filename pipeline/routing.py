@@ -1,0 +1,90 @@
+"""Choosing an alert's owning group and severity, and saying how the group was chosen."""
+
+from typing import Any
+
+from pipeline import names, patterns
+from pipeline.alerts import Alert
+from pipeline.cases import Case
+from pipeline.context import Context
+from pipeline.policy import Severity
+from pipeline.rules.catalog import CHECKS
+from pipeline.sensitivity import Sensitivity
+from pipeline.times import NEVER, iso, parse_iso
+
+# The group, and how it was chosen.
+Owner = tuple[str, str]
+_LEVELS = ("catalog", "schema", "table")
+
+
+class Router:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self._sensitivity = Sensitivity(context)
+        self._patterns = sorted(
+            context.policy.owners.items(),
+            key=lambda entry: (-patterns.specificity(entry[0]), entry[0].count("*"), entry[0]),
+        )
+
+    def alert_for(self, case: Case) -> Alert:
+        """The case as an alert, not yet numbered or dated."""
+        # What someone did goes to the owner of that time; a standing condition to today's.
+        time_us = NEVER - 1 if case.day is None or case.first_us is None else case.first_us
+        owner_group, owner_source = self._owner(case.check, case.object, case.details, time_us)
+        return Alert(
+            id=case.id,
+            revision=1,
+            state=case.state,
+            check=case.check,
+            severity=case.severity or self._severity(case.check),
+            principal=case.principal,
+            object=case.object,
+            owner_group=owner_group,
+            owner_source=owner_source,
+            first_event_time=None if case.first_us is None else iso(case.first_us),
+            last_event_time=None if case.last_us is None else iso(case.last_us),
+            detected_at="",
+            count=case.count,
+            summary=case.summary,
+            evidence=case.evidence,
+            details=case.details,
+        )
+
+    def rerouted(self, alert: Alert) -> Alert:
+        """An activity alert with the owner and severity that this context gives it."""
+        time_us = parse_iso(alert.first_event_time or "")
+        group, source = self._owner(alert.check, alert.object, alert.details, time_us)
+        severity = self._severity(alert.check)
+        if (group, source, severity) == (alert.owner_group, alert.owner_source, alert.severity):
+            return alert
+        return alert.model_copy(
+            update={"owner_group": group, "owner_source": source, "severity": severity}
+        )
+
+    def _severity(self, check: str) -> Severity:
+        return self.context.policy.checks.of(check).severity or CHECKS[check].severity
+
+    def _owner(self, check: str, name: str | None, details: dict[str, Any], time_us: int) -> Owner:
+        if name and (found := self._object_owner(name, details, time_us)):
+            return found
+        if owner := self.context.policy.checks.of(check).owner:
+            return owner, f"owner of the check {check}"
+        return self.context.policy.platform_owner, "platform_owner"
+
+    def _object_owner(self, name: str, details: dict[str, Any], time_us: int) -> Owner | None:
+        metastore_id = details.get("metastore_id", "")
+        rules = self._sensitivity.rules
+        covering = [rules[i] for i in self._sensitivity.covering_at(name, metastore_id, time_us)]
+        # A grant on a schema is not itself covered, but names the rules that it breaks.
+        broken = [rule for rule in rules if rule.name in details.get("sensitive_rules", ())]
+        for rule in covering or broken:
+            if rule.owner:
+                return rule.owner, f"sensitive rule {rule.name!r}"
+        for pattern, group in self._patterns:
+            if patterns.covers(pattern, name):
+                return group, f"owners pattern {pattern!r}"
+        for container in names.with_parents(name):
+            for owner in self.context.holdings("owner", container, metastore_id):
+                if owner.holds_at(time_us) and self.context.type_of(owner.subject) == "group":
+                    level = _LEVELS[min(container.count("."), 2)]
+                    return owner.subject, f"owner of the {level} {container}"
+        return None

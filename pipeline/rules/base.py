@@ -1,0 +1,37 @@
+"""What a check is made of."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from pipeline.cases import Case
+from pipeline.context import Context
+from pipeline.coverage import Coverage
+from pipeline.policy import Severity
+from pipeline.rules.activity import Activity
+
+
+class Gap(NamedTuple):
+    """Why a check with no hits may not be called a pass."""
+
+    status: Literal["unknown", "off"]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    severity: Severity
+    gap: Callable[[Coverage, Context], Gap | None]
+    # A check has one of these two. The first runs in the agents, on some principals' events, and
+    # gives cases that have a principal and a day. The second runs in the alert consumer, on facts.
+    on_activity: Callable[[Activity], Iterable[Case]] | None = None
+    on_context: Callable[[Context], Iterable[Case]] | None = None
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def times(number: int) -> str:
+    return "once" if number == 1 else counted(number, "time")

@@ -1,0 +1,55 @@
+"""Every check, in the order of the report, and the two ways to run them."""
+
+import polars as pl
+
+from pipeline.cases import Case
+from pipeline.context import Context
+from pipeline.rules import (
+    denied_access_burst,
+    direct_user_grant,
+    person_owner,
+    security_schema_change,
+    sensitive_access_burst,
+    sensitive_access_widened,
+    sensitive_read_by_non_member,
+    unusual_read_volume,
+)
+from pipeline.rules.activity import Activity
+from pipeline.rules.lens import Lens
+
+CHECKS = {
+    check.name: check
+    for check in (
+        sensitive_read_by_non_member.CHECK,
+        sensitive_access_burst.CHECK,
+        unusual_read_volume.CHECK,
+        security_schema_change.CHECK,
+        direct_user_grant.CHECK,
+        sensitive_access_widened.CHECK,
+        person_owner.CHECK,
+        denied_access_burst.CHECK,
+    )
+}
+
+
+def judge_activity(events: pl.DataFrame, lens: Lens, first_day: int) -> list[Case]:
+    """All cases from `first_day` on. `Activity` says what the events must hold."""
+    if events.is_empty():
+        return []
+    activity = Activity(events, lens, first_day)
+    return [
+        case
+        for check in CHECKS.values()
+        if check.on_activity and lens.policy.checks.of(check.name).enabled
+        for case in check.on_activity(activity)
+    ]
+
+
+def judge_context(context: Context) -> list[Case]:
+    """All cases that rest on facts alone."""
+    return [
+        case
+        for check in CHECKS.values()
+        if check.on_context and context.policy.checks.of(check.name).enabled
+        for case in check.on_context(context)
+    ]

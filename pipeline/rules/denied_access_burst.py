@@ -1,0 +1,46 @@
+"""A principal was refused many times in a window."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from pipeline.cases import Case
+from pipeline.context import Context
+from pipeline.coverage import Coverage
+from pipeline.events import DENIED
+from pipeline.rules import windows
+from pipeline.rules.activity import Activity
+from pipeline.rules.base import Check, Gap, times
+from pipeline.times import parse_minutes
+
+NAME = "denied_access_burst"
+
+
+def find(activity: Activity) -> Iterator[Case]:
+    limit = activity.policy.checks.denied_access_burst
+    window = parse_minutes(limit.window)
+    denials = windows.could_exceed(activity.events.filter(outcome=DENIED), limit.denials)
+    firing = windows.totals(denials, window).filter(pl.col("total") > limit.denials)
+    for burst in windows.bursts(denials, firing, window, activity.first_day):
+        yield Case(
+            **burst,
+            check=NAME,
+            summary=(
+                f"{burst['principal']} was refused {times(burst['count'])} within "
+                f"{limit.window}; the limit is {limit.denials:,}"
+            ),
+            details={
+                "limit": limit.model_dump(include={"denials", "window"}),
+                "top_objects": burst["top_objects"],
+                "actions": burst["actions"],
+            },
+        )
+
+
+def gap(coverage: Coverage, context: Context) -> Gap | None:
+    if not coverage.events_with_status:
+        return Gap("unknown", "no event has a status code; export response.status_code too")
+    return None
+
+
+CHECK = Check(NAME, "medium", gap, on_activity=find)

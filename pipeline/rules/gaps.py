@@ -1,0 +1,38 @@
+"""Reasons that several checks share for not being able to judge."""
+
+from pipeline.context import Context
+from pipeline.coverage import Coverage
+from pipeline.rules.base import Gap
+from pipeline.sensitivity import Sensitivity
+
+
+def no_reads(coverage: Coverage) -> Gap | None:
+    if not coverage.events:
+        return Gap("unknown", "there are no audit events; add an audit export")
+    if not coverage.reads:
+        return Gap("unknown", "no event is a successful read; export the unityCatalog events too")
+    return None
+
+
+def nothing_sensitive(context: Context) -> Gap | None:
+    rules = context.policy.sensitive
+    if not rules:
+        return Gap("unknown", "the policy marks nothing as sensitive; add a `sensitive` rule")
+    if not any(rule.table_patterns for rule in rules) and not any(Sensitivity(context).tagged):
+        return Gap("unknown", "nothing is known to bear the policy's tags; add a tags export")
+    return None
+
+
+def no_sensitive_reads_possible(coverage: Coverage, context: Context) -> Gap | None:
+    if gap := nothing_sensitive(context) or no_reads(coverage):
+        return gap
+    if not coverage.reads_naming_object:
+        return Gap("unknown", "no read names a table; export request_params too")
+    return None
+
+
+def no_grants(context: Context) -> Gap | None:
+    facts = context.facts("grant").values()
+    if any(fact.subject for about in facts for fact in about):
+        return None
+    return Gap("unknown", "no grants are known; add a grants export")

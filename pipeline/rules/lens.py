@@ -1,0 +1,93 @@
+"""The part of the context that bears on activity, and what a change to it reaches."""
+
+from collections import defaultdict
+from functools import cached_property
+from typing import NamedTuple
+
+from pipeline import names, spans
+from pipeline.context import Context
+from pipeline.facts import Fact, Kind
+from pipeline.policy import Policy
+from pipeline.sensitivity import Sensitivity
+from pipeline.timeline import items_of, statements
+from pipeline.times import ALWAYS, MINUTE_US, NEVER
+
+_PROTECTIONS: dict[Kind, str] = {"mask": "column masks", "row_filter": "row filter"}
+# These decide who gets an alert and how loudly, which is the alert consumer's business.
+_ROUTING = {"owner", "severity"}
+
+
+class Reach(NamedTuple):
+    """Whose activity must be judged again, from when. No principals means all."""
+
+    since_us: int
+    principals: frozenset[str] | None
+
+
+class Lens:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.policy = context.policy
+        self.sensitivity = Sensitivity(context)
+        # How far before a day the events lie that can bear on it.
+        self.lookback_us = (max(self.policy.check_windows) - 1) * MINUTE_US
+
+    @cached_property
+    def protection_changes(self) -> dict[tuple[int, str, str], list[str]]:
+        """What each event really changed of a table's masks and row filter, by its identity.
+
+        `updateTables` echoes the whole table on ordinary writes, so only a difference counts.
+        """
+        found: defaultdict[tuple[int, str, str], list[str]] = defaultdict(list)
+        for kind, label in _PROTECTIONS.items():
+            changes = {
+                (fact.time_us, fact.event_id, fact.actor)
+                for name, metastore_id in self.context.objects(kind)
+                for fact in _differences(self.context.about(kind, name, metastore_id))
+            }
+            for identity in changes:
+                found[identity].append(label)
+        return dict(found)
+
+    def reach_from(self, before: "Lens") -> Reach | None:
+        """None if no activity could be judged differently now."""
+        if before.policy is not self.policy and _judging(before.policy) != _judging(self.policy):
+            return Reach(ALWAYS, None)
+        since: dict[str, int] = {}
+
+        def note(principal: str, time_us: int) -> None:
+            if time_us < since.get(principal, NEVER):
+                since[principal] = time_us
+
+        old, new = before.sensitivity, self.sensitivity
+        for was, now in zip(old.allowed, new.allowed, strict=True):
+            for member in was.keys() | now.keys() if was != now else ():
+                note(member, spans.first_difference(was.get(member, ()), now.get(member, ())))
+        for identity in before.protection_changes.keys() | self.protection_changes.keys():
+            if before.protection_changes.get(identity) != self.protection_changes.get(identity):
+                note(identity[2], identity[0])
+        note(names.EVERYONE, new.first_difference_in_tags(old))
+        if not since:
+            return None
+        return Reach(min(since.values()), None if names.EVERYONE in since else frozenset(since))
+
+
+def _differences(facts: list[Fact]) -> list[Fact]:
+    ordered = list(statements(facts))
+    known = items_of(ordered[0]).keys() if ordered[0][0].is_snapshot else set()
+    found = []
+    for statement in ordered:
+        shown = items_of(statement).keys()
+        if shown != known and statement[0].op == "set":
+            found.append(statement[0])
+        known = shown
+    return found
+
+
+def _judging(policy: Policy) -> object:
+    return (
+        policy.reads,
+        policy.security_schemas,
+        [rule.model_dump(exclude=_ROUTING) for rule in policy.sensitive],
+        [settings.model_dump(exclude=_ROUTING) for _, settings in policy.checks],
+    )

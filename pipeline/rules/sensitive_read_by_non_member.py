@@ -1,0 +1,55 @@
+"""A sensitive table was read by someone who was, at that moment, outside the allowed groups."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from pipeline.cases import Case
+from pipeline.rules import gaps
+from pipeline.rules.activity import IN_SPAN, SPAN_OF_RULE, Activity, basis, place
+from pipeline.rules.base import Check, times
+
+NAME = "sensitive_read_by_non_member"
+_READ = ("principal", "time_us", "event_id", "object")
+
+
+def find(activity: Activity) -> Iterator[Case]:
+    rules = activity.policy.sensitive
+    broken = pl.col("rules").explode().unique().sort()
+    for found in activity.cases_by_object(_by_outsiders(activity), rules=broken):
+        groups = list(dict.fromkeys(g for i in found["rules"] for g in rules[i].allowed_groups))
+        why = f"is not in {' or '.join(groups)}" if groups else "no group is allowed to"
+        yield Case(
+            **found,
+            check=NAME,
+            summary=f"{found['principal']} read {found['object']} {times(found['count'])} and {why}",
+            details={
+                "sensitive_rules": [rules[i].name for i in found["rules"]],
+                "allowed_groups": groups,
+                **basis(found["actions"]),
+                **place(found),
+            },
+        )
+
+
+def _by_outsiders(activity: Activity) -> pl.DataFrame:
+    """A reader must be allowed by every rule that covers the table."""
+    reads = activity.sensitive_reads.with_row_index("row")
+    allowed = pl.DataFrame(
+        [
+            (principal, rule, start_us, end_us)
+            for principal, rule in reads.select("principal", "rule").unique().iter_rows()
+            for start_us, end_us in activity.lens.sensitivity.when_allowed(rule, principal)
+        ],
+        schema={"principal": pl.String, **SPAN_OF_RULE},
+        orient="row",
+    )
+    permitted = reads.join(allowed, on=["principal", "rule"]).filter(IN_SPAN)
+    return (
+        reads.join(permitted, on="row", how="anti")
+        .group_by(_READ)
+        .agg(pl.col("day", "action", "metastore_id").first(), rules="rule")
+    )
+
+
+CHECK = Check(NAME, "high", gaps.no_sensitive_reads_possible, on_activity=find)

@@ -1,0 +1,70 @@
+"""Standing conditions: one case for each subject and object, open for as long as it holds."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.cases import EVIDENCE_IDS, Case
+from pipeline.context import Context
+from pipeline.facts import Kind
+from pipeline.timeline import Holding
+from pipeline.times import NEVER
+
+
+@dataclass(frozen=True)
+class Condition:
+    subject: str
+    object: str
+    metastore_id: str
+    apart: str
+    is_open: bool
+    # Those still in force, or all there were if none is.
+    holdings: list[Holding]
+
+    @property
+    def values(self) -> list[str]:
+        return sorted({holding.value for holding in self.holdings})
+
+    def case(self, check: str, summary: str, **details: Any) -> Case:
+        shown = sorted((f for h in self.holdings if (f := h.shown_by)), key=lambda f: f.time_us)
+        # The time of loading differs between runs, and says nothing about the grant.
+        dated = [fact.time_us for fact in shown if fact.op != "loaded"]
+        events = list(dict.fromkeys(fact.event_id for fact in shown if fact.event_id))
+        details["source"] = "change event" if events else "snapshot"
+        if actors := sorted({fact.actor for fact in shown if fact.actor}):
+            details["changed_by"] = actors
+        if self.metastore_id:
+            details["metastore_id"] = self.metastore_id
+        return Case(
+            check=check,
+            principal=self.subject,
+            object=self.object,
+            apart=self.apart,
+            state="open" if self.is_open else "resolved",
+            first_us=min(dated, default=None),
+            last_us=max(dated, default=None),
+            summary=summary,
+            evidence=events[:EVIDENCE_IDS],
+            details=details,
+        )
+
+
+def conditions(
+    context: Context, kind: Kind, wanted: Callable[[str, str], bool]
+) -> Iterator[Condition]:
+    """Every subject that ever held a wanted (subject, value) on an object."""
+    for name, facts in context.facts(kind).items():
+        if not any(fact.subject and wanted(fact.subject, fact.value) for fact in facts):
+            continue
+        for index, metastore_id in enumerate(context.metastores(kind, name)):
+            by_subject: defaultdict[str, list[Holding]] = defaultdict(list)
+            for holding in context.holdings(kind, name, metastore_id):
+                if holding.shown_by and wanted(holding.subject, holding.value):
+                    by_subject[holding.subject].append(holding)
+            for subject, held in by_subject.items():
+                in_force = [holding for holding in held if holding.end_us == NEVER]
+                apart = metastore_id if index else ""
+                yield Condition(
+                    subject, name, metastore_id, apart, bool(in_force), in_force or held
+                )

@@ -1,0 +1,120 @@
+"""Which tables were sensitive when, and who was allowed to read them."""
+
+from collections import defaultdict
+from functools import cached_property
+
+from pipeline import names, patterns, spans
+from pipeline.context import Context
+from pipeline.facts import Fact
+from pipeline.membership import Members
+from pipeline.policy import SensitiveRule
+from pipeline.spans import ALL_TIME, Spans
+from pipeline.times import NEVER
+
+# Table, schema or catalog -> it and those of its columns that ever bore a rule's tag -> their facts.
+Tagged = dict[str, dict[str, tuple[Fact, ...]]]
+_CACHED_NAMES = 500_000
+_ANY_OTHER_METASTORE = "\0"
+
+
+class Sensitivity:
+    """Rules are known by their place in the policy's `sensitive` list."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.rules = context.policy.sensitive
+        self._patterns = [rule.table_patterns for rule in self.rules]
+        self._covering: dict[tuple[str, str], dict[int, Spans]] = {}
+
+    @cached_property
+    def allowed(self) -> list[Members]:
+        return [self._context.membership.within(rule.allowed_groups) for rule in self.rules]
+
+    @cached_property
+    def tagged(self) -> list[Tagged]:
+        return [self._tagged_by(rule) for rule in self.rules]
+
+    def when_allowed(self, rule: int, principal: str) -> Spans:
+        allowed = self.allowed[rule]
+        return spans.union(allowed.get(principal, ()) + allowed.get(names.EVERYONE, ()))
+
+    def covering(self, name: str, metastore_id: str = "") -> dict[int, Spans]:
+        """Each rule that ever covers the object, with when it does."""
+        key = (name, metastore_id)
+        if key not in self._covering:
+            if len(self._covering) >= _CACHED_NAMES:
+                self._covering.clear()
+            found = {rule: self._when(rule, name, metastore_id) for rule in range(len(self.rules))}
+            self._covering[key] = {rule: when for rule, when in found.items() if when}
+        return self._covering[key]
+
+    def covering_at(self, name: str, metastore_id: str, time_us: int) -> list[int]:
+        covering = self.covering(name, metastore_id)
+        return [rule for rule, when in covering.items() if spans.contains(when, time_us)]
+
+    def inside_at(self, name: str, metastore_id: str, time_us: int) -> list[int]:
+        """The rules that cover the object or, for a catalog or schema, some table in it."""
+        found = set(self.covering_at(name, metastore_id, time_us))
+        if name.count(".") < 2 and "://" not in name:
+            for rule in range(len(self.rules)):
+                if any(patterns.can_match_inside(p, name) for p in self._patterns[rule]) or any(
+                    spans.contains(self._when_tagged(rule, child, metastore_id), time_us)
+                    for child in self._tagged_inside[rule].get(name, ())
+                ):
+                    found.add(rule)
+        return sorted(found)
+
+    def first_difference_in_tags(self, other: "Sensitivity") -> int:
+        """The first moment at which tags make something sensitive here and not there, or back.
+
+        Both must have the same rules.
+        """
+        first = NEVER
+        for rule, (here, there) in enumerate(zip(self.tagged, other.tagged, strict=True)):
+            for bearer in here.keys() | there.keys() if here != there else ():
+                both = (*here.get(bearer, {}).values(), *there.get(bearer, {}).values())
+                named = {fact.metastore_id for facts in both for fact in facts}
+                for metastore_id in named | {"", _ANY_OTHER_METASTORE}:
+                    ours = self._when_tagged(rule, bearer, metastore_id)
+                    theirs = other._when_tagged(rule, bearer, metastore_id)
+                    first = min(first, spans.first_difference(ours, theirs))
+        return first
+
+    @cached_property
+    def _tagged_inside(self) -> list[dict[str, list[str]]]:
+        found: list[dict[str, list[str]]] = [defaultdict(list) for _ in self.rules]
+        for children, tagged in zip(found, self.tagged, strict=True):
+            for name in tagged:
+                for parent in names.with_parents(name)[1:]:
+                    children[parent].append(name)
+        return found
+
+    def _when(self, rule: int, name: str, metastore_id: str) -> Spans:
+        if any(patterns.matches(pattern, name) for pattern in self._patterns[rule]):
+            return ALL_TIME
+        return spans.union(
+            span
+            for bearer in names.with_parents(name)
+            for span in self._when_tagged(rule, bearer, metastore_id)
+        )
+
+    def _when_tagged(self, rule: int, bearer: str, metastore_id: str) -> Spans:
+        tags = self.rules[rule].tags
+        return spans.union(
+            (tag.start_us, tag.end_us)
+            for name in self.tagged[rule].get(bearer, ())
+            for tag in self._context.holdings("tag", name, metastore_id)
+            if _is_one_of(tags, tag.subject, tag.value)
+        )
+
+    def _tagged_by(self, rule: SensitiveRule) -> Tagged:
+        found: Tagged = {}
+        for name, facts in self._context.facts("tag").items() if rule.tags else ():
+            if any(_is_one_of(rule.tags, fact.subject, fact.value) for fact in facts):
+                # A column's tag makes its table sensitive.
+                found.setdefault(".".join(name.split(".")[:3]), {})[name] = facts
+        return found
+
+
+def _is_one_of(tags: tuple[str, ...], name: str, value: str) -> bool:
+    return name.lower() in tags or f"{name}={value}".lower() in tags

@@ -1,0 +1,137 @@
+"""A load: some files, read to the end and sorted, with every row accounted for."""
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import orjson
+
+from pipeline.errors import InputError, StorageError
+from pipeline.events import time_span
+from pipeline.facts import Fact
+from pipeline.rejects import Reject
+from pipeline.times import ALWAYS, NEVER
+from producers.parsed import Parsed
+from producers.staging import Staging
+
+_REJECTS_SHOWN = 10
+
+
+@dataclass
+class FileCount:
+    file: str
+    kind: str
+    shape: str
+    rows: int = 0
+    rejected: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+class Load:
+    def __init__(self, folder: Path | None = None) -> None:
+        """With a folder, sorting spills there and rejects are kept there, in `rejects/`."""
+        self.id = uuid.uuid4().hex[:12]
+        self.staging = Staging(folder)
+        self.listed: list[tuple[Fact, ...]] = []
+        self.changes: list[Fact] = []
+        self.files: dict[str, FileCount] = {}
+        self.first_us, self.last_us = NEVER, ALWAYS
+        self.first_rejects: list[Reject] = []
+        self.rejects_file = folder / "rejects" / f"{self.id}.jsonl" if folder else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.staging.close()
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files.values())
+
+    @property
+    def rejected(self) -> int:
+        return sum(file.rejected for file in self.files.values())
+
+    def read(self, pieces: Iterable[Parsed], on_bytes: Callable[[int], None]) -> None:
+        for piece in pieces:
+            count = self.files.setdefault(
+                piece.source, FileCount(piece.source, piece.kind, piece.shape)
+            )
+            count.rows += piece.events.height + len(piece.listed) + len(piece.rejects)
+            count.rejected += len(piece.rejects)
+            count.notes += [note for note in piece.notes if note not in count.notes][
+                :_REJECTS_SHOWN
+            ]
+            if piece.events.height:
+                first_us, last_us = time_span(piece.events)
+                self.first_us, self.last_us = (
+                    min(self.first_us, first_us),
+                    max(self.last_us, last_us),
+                )
+                self.staging.add(piece.source, piece.events)
+            self.listed += piece.listed
+            self.changes += piece.changes
+            self._keep(piece.rejects)
+            on_bytes(piece.size)
+
+    def require_usable_rows(self) -> None:
+        if self.rows > self.rejected:
+            return
+        if self.first_rejects:
+            first = self.first_rejects[0]
+            kept = f" All are in {self.rejects_file}." if self.rejects_file else ""
+            raise InputError(
+                f"No usable rows: all {self.rejected:,} were rejected.{kept} The first:\n"
+                f"{first.source}:{first.line}: {first.reason}"
+            )
+        names = list(self.files)
+        which = f"{names[0]} has" if len(names) == 1 else f"All {len(names)} files have"
+        raise InputError(
+            f"{which} no rows, so there is nothing to judge. Check that the export finished, and "
+            "that its query's dates select some rows."
+        )
+
+    def rejects(self) -> Iterator[Reject]:
+        """Read back from the file, because there may be more than memory holds."""
+        if self.rejects_file and self.rejected:
+            with self.rejects_file.open("rb") as lines:
+                for row in map(orjson.loads, lines):
+                    yield Reject(row["file"], row["line"], row["reason"], row["text"])
+
+    def document(self, duplicates: int | None) -> dict[str, Any]:
+        """`duplicates` is None where nobody has yet compared the rows with what is stored."""
+        usable = self.rows - self.rejected
+        return {
+            "input": {
+                "rows": self.rows,
+                "accepted": None if duplicates is None else usable - duplicates,
+                "duplicates": duplicates,
+                "rejected": self.rejected,
+            },
+            "files": [vars(file) for file in self.files.values()],
+            "first_rejects": [
+                {"file": r["file"], "line": r["line"], "reason": r["reason"]}
+                for r in (reject.document(whole=False) for reject in self.first_rejects)
+            ],
+            "rejects_file": str(self.rejects_file) if self.rejects_file and self.rejected else None,
+        }
+
+    def _keep(self, rejects: list[Reject]) -> None:
+        self.first_rejects += rejects[: _REJECTS_SHOWN - len(self.first_rejects)]
+        if not (rejects and self.rejects_file):
+            return
+        try:
+            self.rejects_file.parent.mkdir(mode=0o700, exist_ok=True)
+            with self.rejects_file.open("ab") as file:
+                file.writelines(orjson.dumps(r.document(whole=True)) + b"\n" for r in rejects)
+        except OSError as error:
+            raise StorageError(
+                f"Cannot write {self.rejects_file}: {error.strerror}. Nothing was sent. Free some "
+                "space or name another --home, then run this again."
+            ) from None

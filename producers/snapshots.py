@@ -1,0 +1,48 @@
+"""Which of a load's facts are news."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pipeline.context import Context
+from pipeline.facts import Fact
+from pipeline.timeline import items_of, statements
+
+
+class News(NamedTuple):
+    facts: list[Fact]
+    # Snapshot rows that said nothing new.
+    duplicate_rows: int
+
+
+def news(context: Context, rows: Sequence[tuple[Fact, ...]], changes: Sequence[Fact]) -> News:
+    """An undated snapshot that repeats the last word on an object is that snapshot again."""
+    snapshots: defaultdict[tuple[object, ...], list[Fact]] = defaultdict(list)
+    for fact in dict.fromkeys(fact for row in rows for fact in row):
+        snapshots[_snapshot_of(fact)].append(fact)
+    listed = []
+    for snapshot in snapshots.values():
+        if not _repeats(context, snapshot):
+            # A fact that says "nothing" is needed only where no other says something.
+            listed += [fact for fact in snapshot if fact.subject] or snapshot[:1]
+    fresh = context.unknown([*listed, *changes])
+    changed = {_snapshot_of(fact) for fact in fresh if fact.is_snapshot}
+    accepted = sum(any(_snapshot_of(fact) in changed for fact in row) for row in set(rows))
+    return News(fresh, len(rows) - accepted)
+
+
+def _snapshot_of(fact: Fact) -> tuple[object, ...]:
+    return fact.kind, fact.object, fact.metastore_id, fact.time_us
+
+
+def _repeats(context: Context, snapshot: list[Fact]) -> bool:
+    first = snapshot[0]
+    if first.op != "loaded":
+        return False
+    known = list(statements(context.about(first.kind, first.object, first.metastore_id)))
+    return (
+        bool(known)
+        and known[-1][0].is_snapshot
+        and known[-1][0].metastore_id == first.metastore_id
+        and items_of(known[-1]).keys() == items_of(snapshot).keys()
+    )

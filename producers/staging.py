@@ -1,0 +1,86 @@
+"""Sorting events by time, on disk, so that an export may be in any order and larger than memory."""
+
+import io
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from pipeline.errors import StorageError
+from pipeline.events import EVENT_SCHEMA, TIME_US, time_span
+from pipeline.times import NEVER
+
+# Merging holds one block of every piece whose times overlap, so blocks are small.
+_BLOCK_EVENTS = 2_048
+_MERGE_EVENTS = 40_000
+_IN_MEMORY_BYTES = 64 << 20
+
+
+class _Block(NamedTuple):
+    first_us: int
+    start: int
+    length: int
+
+
+class Staging:
+    def __init__(self, folder: Path | None = None) -> None:
+        """The spill file has no name, so it goes when the process does, however that ends."""
+        self.events = 0
+        self._folder = folder
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=folder)  # noqa: SIM115
+        self._blocks: list[_Block] = []
+        self._sources: dict[str, int] = {}
+
+    def close(self) -> None:
+        self._file.close()
+
+    def add(self, source: str, events: pl.DataFrame) -> None:
+        """Takes frames as readers give them."""
+        number = self._sources.setdefault(source, len(self._sources))
+        ordered = events.with_columns(source=pl.lit(number, pl.UInt32))
+        ordered = ordered.sort("event_time", maintain_order=True)
+        self.events += events.height
+        for block in ordered.iter_slices(_BLOCK_EVENTS):
+            packed = io.BytesIO()
+            block.write_ipc_stream(packed, compression="lz4", compat_level=pl.CompatLevel.oldest())
+            self._blocks.append(_Block(time_span(block)[0], self._file.tell(), packed.tell()))
+            try:
+                self._file.write(packed.getbuffer())
+            except OSError as error:
+                raise StorageError(
+                    f"Cannot sort the export in {self._folder or tempfile.gettempdir()}: "
+                    f"{error.strerror}. Nothing was sent. It needs free space of about a third of "
+                    "the export's uncompressed size."
+                ) from None
+
+    def in_order(self) -> Iterator[pl.DataFrame]:
+        """Frames of events by time. Events that share a time are in the same frame."""
+        blocks = sorted(self._blocks)
+        waiting: list[pl.DataFrame] = []
+        added = kept = 0
+        for index, block in enumerate(blocks):
+            self._file.seek(block.start)
+            waiting.append(pl.read_ipc_stream(self._file.read(block.length)))
+            added += waiting[-1].height
+            horizon_us = blocks[index + 1].first_us if index + 1 < len(blocks) else NEVER
+            if added < max(_MERGE_EVENTS, kept // 4) and horizon_us != NEVER:
+                continue
+            merged = pl.concat(waiting).sort("event_time", "source", maintain_order=True)
+            settled = merged.select((horizon_us > TIME_US).sum()).item()
+            waiting, added, kept = [merged[settled:]], 0, merged.height - settled
+            if settled:
+                yield _numbered(merged[:settled])
+
+
+def _numbered(events: pl.DataFrame) -> pl.DataFrame:
+    """Identical rows without ids are separate events: the second in a file gets `-2`, and so on."""
+    if not events["has_id"].all():
+        occurrence = pl.int_range(1, pl.len() + 1).over("source", "event_id")
+        events = events.with_columns(
+            event_id=pl.when(pl.col("has_id") | (occurrence == 1))
+            .then("event_id")
+            .otherwise(pl.format("{}-{}", "event_id", occurrence))
+        )
+    return events[EVENT_SCHEMA.names()]

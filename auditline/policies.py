@@ -24,8 +24,8 @@ def publish(services: Services, policy: Policy) -> bool:
 def offer(services: Services, policy: Policy, path: Path) -> None:
     """Publish unless it has been replaced: a worker that restarts must not undo an edit."""
     services.context.catch_up()
-    *replaced, in_force = services.context.log.policies() or [None]
-    if policy != in_force and policy in replaced:
+    published = services.context.log.policies()
+    if policy in published and policy != published[-1]:
         log.warning(
             "%s is an earlier policy, so the one in force stays. To go back to it, run "
             "`auditline policy publish`.",

@@ -22,7 +22,7 @@ def status(board: ProgressBoard, offsets: Tail, topics: Topics) -> dict[str, Any
         "archiver": [*audit, context, alerts, rejects, Place(topics["repairs"])],
     }
     ends = offsets.ends({place for places in inputs.values() for place in places})
-    parts = []
+    parts: list[dict[str, Any]] = []
     for name, places in inputs.items():
         report = board.parts.get(name) or Progress(part=name)
         lags = {str(p): max(0, ends[p] - board.position(name, p)) for p in places}

@@ -64,9 +64,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
 
 def print_json(document: Any, *, one_line: bool = False) -> None:
     option = orjson.OPT_APPEND_NEWLINE | (0 if one_line else orjson.OPT_INDENT_2)
-    sys.stdout.flush()
-    sys.stdout.buffer.write(orjson.dumps(document, option=option))
-    sys.stdout.buffer.flush()
+    print(orjson.dumps(document, option=option).decode(), end="", flush=True)
 
 
 @contextmanager

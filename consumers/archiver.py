@@ -41,7 +41,7 @@ def run_archiver(services: Services, evidence_url: str, in_office: InOffice) -> 
 
 
 class Archiver:
-    """Delta refuses a commit whose offsets another writer has moved, so a stale one stores nothing."""
+    """Delta refuses a commit whose offsets have moved, so a stale archiver stores nothing."""
 
     def __init__(self, services: Services, evidence: Evidence, tail: Tail) -> None:
         self._services = services

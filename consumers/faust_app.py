@@ -60,7 +60,8 @@ async def _run(
             await work(agents.take, message.partition, message.offset, message.value)
 
     @app.on_partitions_assigned.connect
-    async def assigned(app: faust.App, places: set[Any], **_: Any) -> None:
+    async def assigned(*arguments: Any, **_: Any) -> None:
+        _app, places = arguments
         # Not awaited: loading a large state must not outlast the rebalance.
         work(agents.assign, {place.partition for place in places}).add_done_callback(
             lambda _: ready.set()

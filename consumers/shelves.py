@@ -22,7 +22,7 @@ _SPACING_S = 2
 
 class Shelf(Generic[T]):
     def __init__(self, table: Table, to_rows: Callable[[list[T]], pl.DataFrame], size: int) -> None:
-        """`to_rows` drops what the table already has. `size` is the most to hold, in `put` units."""
+        """`to_rows` drops what the table already has. It is full at `size`, as `put` counts."""
         self.table = table
         self._to_rows = to_rows
         self._capacity = size

@@ -9,30 +9,30 @@ RULE_SCHEMA: Final = pl.Schema(
     {
         "event_time": pl.Datetime("us", "UTC"),
         # The source's own id, or a hash of the content where it has none. Never null.
-        "event_id": pl.String,
+        "event_id": pl.String(),
         # Folded, and `unknown` where the source names nobody. Never null.
-        "principal": pl.String,
+        "principal": pl.String(),
         # Spelled as Databricks spells it, as in `getTable`. Never null.
-        "action": pl.String,
+        "action": pl.String(),
         # The folded name of what was read or changed; null where the event names nothing.
-        "object": pl.String,
+        "object": pl.String(),
         # The further tables of an event that names several; otherwise null.
-        "more_objects": pl.List(pl.String),
+        "more_objects": pl.List(pl.String()),
         # One of the outcomes below. Never null.
-        "outcome": pl.String,
-        "metastore_id": pl.String,
+        "outcome": pl.String(),
+        "metastore_id": pl.String(),
     }
 )
 
 EVENT_SCHEMA: Final = pl.Schema(
     {
         **RULE_SCHEMA,
-        "service": pl.String,
-        "status_code": pl.Int32,
-        "workspace_id": pl.String,
+        "service": pl.String(),
+        "status_code": pl.Int32(),
+        "workspace_id": pl.String(),
         # The whole event as one JSON object: the verbatim line of a JSON file, and for any other
         # format the row written in the shape of system.access.audit.
-        "record": pl.String,
+        "record": pl.String(),
     }
 )
 

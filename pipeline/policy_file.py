@@ -110,7 +110,7 @@ def _line_of(location: tuple[int | str, ...], node: Any) -> int:
     line = 0
     for step in location:
         try:
-            line = (node.lc.item(step) if isinstance(node, list) else node.lc.key(step))[0]
+            line = node.lc.data[step][0]
             node = node[step]
         except (AttributeError, KeyError, IndexError, TypeError):
             break

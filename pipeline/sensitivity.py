@@ -11,7 +11,7 @@ from pipeline.policy import SensitiveRule
 from pipeline.spans import ALL_TIME, Spans
 from pipeline.times import NEVER
 
-# Table, schema or catalog -> it and those of its columns that ever bore a rule's tag -> their facts.
+# Table, schema or catalog -> it, or columns of it, that ever bore a rule's tag -> their facts.
 Tagged = dict[str, dict[str, tuple[Fact, ...]]]
 _CACHED_NAMES = 500_000
 _ANY_OTHER_METASTORE = "\0"

@@ -12,7 +12,7 @@ from pipeline.rejects import Reject
 
 # Where `has_id` is false, `event_id` is a hash of the row's content. Staging then numbers the
 # repeats within each file, because identical rows without ids are separate events.
-PARSED_SCHEMA: Final = pl.Schema({**EVENT_SCHEMA, "has_id": pl.Boolean})
+PARSED_SCHEMA: Final = pl.Schema({**EVENT_SCHEMA, "has_id": pl.Boolean()})
 
 
 @dataclass(frozen=True)

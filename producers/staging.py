@@ -28,8 +28,8 @@ class Staging:
     def __init__(self, folder: Path | None = None) -> None:
         """The spill file has no name, so it goes when the process does, however that ends."""
         self.events = 0
-        self._folder = folder
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=folder)  # noqa: SIM115
+        self._folder = str(folder or tempfile.gettempdir())
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=self._folder)  # noqa: SIM115
         self._blocks: list[_Block] = []
         self._sources: dict[str, int] = {}
 
@@ -50,7 +50,7 @@ class Staging:
                 self._file.write(packed.getbuffer())
             except OSError as error:
                 raise StorageError(
-                    f"Cannot sort the export in {self._folder or tempfile.gettempdir()}: "
+                    f"Cannot sort the export in {self._folder}: "
                     f"{error.strerror}. Nothing was sent. It needs free space of about a third of "
                     "the export's uncompressed size."
                 ) from None

@@ -1,6 +1,7 @@
 """The command line. Each command's code is imported only when it runs, so `--help` is quick."""
 
 import importlib
+import io
 import logging
 import os
 import signal
@@ -24,6 +25,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from auditline.settings import Settings
     from pipeline.errors import AuditlineError
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # JSON is UTF-8 everywhere; a report shows what the terminal cannot as an escape.
+        sys.stdout.reconfigure(
+            encoding="utf-8" if options.json else None, errors="backslashreplace"
+        )
     as_json = False
     try:
         settings = Settings.gather(vars(options))

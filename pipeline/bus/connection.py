@@ -105,8 +105,8 @@ class Connection:
         at = f"The Kafka broker at {self.bootstrap}"
         if "SaslAuthenticationFailed" in seen:
             return (
-                f"{at} refused the user {security.username!r} with {security.mechanism}: wrong user "
-                "name or password. Check AUDITLINE_SASL_USERNAME and AUDITLINE_SASL_PASSWORD."
+                f"{at} refused the user {security.username!r} with {security.mechanism}: wrong "
+                "user name or password. Check AUDITLINE_SASL_USERNAME and AUDITLINE_SASL_PASSWORD."
             )
         if "UnsupportedSaslMechanism" in seen:
             return f"{at} does not offer {security.mechanism}. Set AUDITLINE_SASL_MECHANISM."

@@ -20,7 +20,9 @@ _ALERT_TEXT = ("id", "state", "check", "severity", "principal", "object", "owner
 
 EVENTS = Layout(
     "events",
-    pl.Schema({**EVENT_SCHEMA, "load_id": pl.String, "stored_at": MOMENT, "event_date": pl.Date}),
+    pl.Schema(
+        {**EVENT_SCHEMA, "load_id": pl.String(), "stored_at": MOMENT, "event_date": pl.Date()}
+    ),
     time_column="event_time",
     date_column="event_date",
     varied=("event_id", "record"),
@@ -28,17 +30,17 @@ EVENTS = Layout(
 FACTS = Layout("facts", pl.Schema({**_FACT_COLUMNS, "stored_at": MOMENT}), "effective_time")
 POLICIES = Layout(
     "policies",
-    pl.Schema({"position": pl.Int64, "document": pl.String, "stored_at": MOMENT}),
+    pl.Schema({"position": pl.Int64(), "document": pl.String(), "stored_at": MOMENT}),
     "stored_at",
 )
 ALERTS = Layout(
     "alerts",
     pl.Schema(
         {
-            **dict.fromkeys(_ALERT_TEXT, pl.String),
-            "revision": pl.Int64,
-            "correction": pl.Boolean,
-            "document": pl.String,
+            **dict.fromkeys(_ALERT_TEXT, pl.String()),
+            "revision": pl.Int64(),
+            "correction": pl.Boolean(),
+            "document": pl.String(),
             "stored_at": MOMENT,
         }
     ),
@@ -49,11 +51,11 @@ REJECTS = Layout(
     "rejects",
     pl.Schema(
         {
-            "id": pl.String,
-            "file": pl.String,
-            "line": pl.Int64,
-            "reason": pl.String,
-            "text": pl.String,
+            "id": pl.String(),
+            "file": pl.String(),
+            "line": pl.Int64(),
+            "reason": pl.String(),
+            "text": pl.String(),
             "stored_at": MOMENT,
         }
     ),

@@ -48,12 +48,12 @@ class Evidence:
         return self._table(layouts.REJECTS)
 
     def refuse_other_topics(self, identity: str) -> None:
-        """Offsets, facts and revision numbers mean something only beside the topics they came from."""
+        """Offsets, facts and revision numbers make sense only beside their own topics."""
         if self.events.topics_identity not in (None, identity):
             raise InputError(
-                f"The evidence at {self.url} was made from other topics: another cluster or prefix, "
-                "or topics since deleted. It stays readable. Use the --bootstrap and --prefix that "
-                "made it, or name a new --home and replay the exports."
+                f"The evidence at {self.url} was made from other topics: another cluster or "
+                "prefix, or topics since deleted. It stays readable. Use the --bootstrap and "
+                "--prefix that made it, or name a new --home and replay the exports."
             )
 
     def policy(self) -> Policy | None:

@@ -88,7 +88,7 @@ class Table:
 
     @property
     def id(self) -> str | None:
-        return self._delta.metadata().id if self._delta else None
+        return str(self._delta.metadata().id) if self._delta else None
 
     @property
     def topics_identity(self) -> str | None:

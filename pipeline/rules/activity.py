@@ -12,7 +12,7 @@ from pipeline.reads import is_read
 from pipeline.rules.lens import Lens
 from pipeline.times import DAY_US, MINUTE_US
 
-# These show that a table's description was fetched. The other reads hand out data or the keys to it.
+# These show that a table's description was fetched. Other reads hand out data or the keys to it.
 _METADATA_ONLY = ("getTable",)
 
 

@@ -19,10 +19,11 @@ def find(activity: Activity) -> Iterator[Case]:
     for found in activity.cases_by_object(_by_outsiders(activity), rules=broken):
         groups = list(dict.fromkeys(g for i in found["rules"] for g in rules[i].allowed_groups))
         why = f"is not in {' or '.join(groups)}" if groups else "no group is allowed to"
+        read = f"{found['principal']} read {found['object']} {times(found['count'])}"
         yield Case(
             **found,
             check=NAME,
-            summary=f"{found['principal']} read {found['object']} {times(found['count'])} and {why}",
+            summary=f"{read} and {why}",
             details={
                 "sensitive_rules": [rules[i].name for i in found["rules"]],
                 "allowed_groups": groups,

@@ -43,10 +43,6 @@ def system_records(events: pl.DataFrame) -> pl.Series:
         "audit_level": pl.col("audit_level"),
         "event_id": pl.when("has_id").then("event_id"),
     }
-    optional = ("account_id", "version", "source_ip_address", "user_agent", "session_id")
-    for name in (*optional, "request_id", "audit_level"):
-        if not events[name].count():
-            del columns[name]
     events = events.with_columns(parameters=_canonical(events["parameters"]))
     if events["typed_object"].count():
         keys = {action: f'"{key}"' for action, key in OBJECT_PARAMETER.items()}
@@ -59,19 +55,20 @@ def system_records(events: pl.DataFrame) -> pl.Series:
         events = events.with_columns(
             parameters=with_parameter(pl.col("parameters"), key, pl.col("stated_metastore"))
         )
-    parts = [
+    flat = ("run_by", "run_as", "acting_resource_type")
+    is_given = pl.any_horizontal(pl.col(flat).is_not_null())
+    metadata = pl.lit(_canonical(events["identity_metadata"]))
+    if events.select(is_given.any()).item():
+        metadata = metadata.fill_null(pl.when(is_given).then(pl.struct(flat).struct.json_encode()))
+    record = pl.concat_str(
         pl.struct(**columns).struct.json_encode().str.strip_suffix("}"),
         pl.lit(',"request_params":'),
         pl.col("parameters").fill_null("{}"),
-    ]
-    flat = ("run_by", "run_as", "acting_resource_type")
-    if any(events[name].count() for name in ("identity_metadata", *flat)):
-        given = pl.lit(_canonical(events["identity_metadata"]))
-        parts += [
-            pl.lit(',"identity_metadata":'),
-            given.fill_null(pl.struct(flat).struct.json_encode()),
-        ]
-    return events.select(pl.concat_str(*parts, pl.lit("}"))).to_series()
+        pl.lit(',"identity_metadata":'),
+        metadata.fill_null("null"),
+        pl.lit("}"),
+    )
+    return events.select(record).to_series()
 
 
 def _canonical(texts: pl.Series) -> pl.Series:

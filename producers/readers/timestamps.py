@@ -18,7 +18,7 @@ _PARTS = r"""(?xi)^(?<date>.*?\d)
        \s*(?<zone>[a-z]{1,4})?
        \s*(?:(?<sign>[+-])(?<zone_hour>\d\d?):?(?<zone_minute>\d\d)?)?
        (?:\s*(?:UTC|\[.*\]|\(.*\)))?
-    )?$"""
+    )?$""".replace(r"\d", "[0-9]")
 _COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)(?:T|[ _-])?(\d\d)(\d\d)(\d\d)(Z|[+-]\d{4}|\.\d+Z?)?$"
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/. ]) ?(\d{1,2})\2 ?(\d{4}|\d\d)")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/. ] ?(\d{1,2})[-/. ] ?(\d{1,2})|(\d{4})(\d\d)(\d\d)")
@@ -164,6 +164,7 @@ def _spelled(texts: pl.Series, zone: str, order: DateOrder, fixed: str | None) -
 
     half, hour = pl.col("half").str.to_lowercase(), number("hour")
     valid = (number("minute") < 60) & (number("second") < 61) & (hour < 24)
+    valid &= (number("zone_hour") <= 14) & (number("zone_minute") < 60)
     hour = (
         pl.when(half.is_null() | (hour > 12)).then(hour).otherwise(hour % 12 + 12 * (half == "p"))
     )

@@ -1,8 +1,10 @@
 """The brokers that other tests rely on do what they claim."""
 
+from contextlib import suppress
+
 import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
-from kafka.errors import KafkaError
+from kafka.errors import KafkaConnectionError, KafkaError, KafkaTimeoutError
 
 from tests.brokers import SASL_MECHANISMS, cluster, secured_broker, wait_until
 
@@ -12,9 +14,23 @@ def create(bootstrap, topic, replicas=1, **security):
         admin.create_topics({topic: {"num_partitions": 1, "replication_factor": replicas}})
 
 
+def transactional_producer(**settings):
+    # kafka-python drops a transactional request if the coordinator refuses its connection, and
+    # never sends it again. Only a new producer gets past that.
+    for _ in range(20):
+        producer = KafkaProducer(max_block_ms=3000, **settings)
+        try:
+            producer.init_transactions()
+        except KafkaTimeoutError:
+            producer.close(timeout=0)
+        else:
+            return producer
+    pytest.fail("no transaction coordinator answered")
+
+
 def commit(bootstrap, topic, value, **security):
-    with KafkaProducer(bootstrap_servers=bootstrap, transactional_id=topic, **security) as producer:
-        producer.init_transactions()
+    settings = {"bootstrap_servers": bootstrap, "transactional_id": topic, **security}
+    with transactional_producer(**settings) as producer:
         producer.begin_transaction()
         producer.send(topic, value)
         producer.commit_transaction()
@@ -71,10 +87,17 @@ def test_three_nodes_lose_nothing_with_a_leader_and_take_it_back(tmp_path):
             with KafkaAdminClient(bootstrap_servers=kafka.bootstrap) as admin:
                 return admin.describe_topics([topic])[0]["partitions"][0]
 
+        def has_moved_from(node):
+            # The admin client does not retry when it picks the dead node.
+            with suppress(KafkaConnectionError):
+                return partition("events")["leader_id"] not in (node, -1)
+            return False
+
         create(kafka.bootstrap, "events", replicas=3)
         commit(kafka.bootstrap, "events", b"before")
         leader = partition("events")["leader_id"]
         kafka.kill(leader)
+        wait_until(lambda: has_moved_from(leader), "a new leader")
         commit(kafka.bootstrap, "events", b"after")
         assert committed(kafka.bootstrap, "events", 2) == [b"before", b"after"]
 

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from pipeline.bus.progress import HEARTBEAT_S, Progress, ProgressBoard
+from pipeline.bus.progress import FEED, HEARTBEAT_S, INLET, Progress, ProgressBoard
 from pipeline.bus.tail import Place, Tail
 from pipeline.bus.topics import Topics
 from pipeline.times import iso
@@ -16,7 +16,8 @@ def status(board: ProgressBoard, offsets: Tail, topics: Topics) -> dict[str, Any
     audit = [Place(topics["audit"], number) for number in range(topics.partitions)]
     alerts = Place(topics["alerts"])
     inputs = {
-        "relay": offsets.places_of(topics["audit.raw"]),
+        **{part: [] for part in sorted(board.parts) if part.startswith(FEED)},
+        FEED + INLET: offsets.places_of(topics["audit.raw"]),
         **{f"agent/{place.partition}": [place, context] for place in audit},
         "alerts": [Place(topics["findings"]), context],
         "archiver": [*audit, context, alerts, rejects, Place(topics["repairs"])],
@@ -36,6 +37,7 @@ def status(board: ProgressBoard, offsets: Tail, topics: Topics) -> dict[str, Any
                 "lag": sum(lags.values()),
                 "lag_by_input": lags,
                 "watermark": None if report.watermark_us is None else iso(report.watermark_us),
+                "last_heard": report.heard_at_s and iso(int(report.heard_at_s) * 1_000_000),
                 "counts": report.counts,
             }
         )

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from consumers.feed_watch import FeedWatch
 from consumers.lanes import Fences
 from pipeline import batches, wire
 from pipeline.alerts import CORRECTION_HEADER, Alert
@@ -32,10 +33,12 @@ def run_alert_consumer(services: Services, in_office: InOffice) -> None:
     try:
         # This fences the former writer and settles its last transaction, so it precedes reading.
         producer.init_transactions()
-        with Tail(services.connection, wait_ms=200) as tail:
-            consumer = AlertConsumer(services, tail, producer)
+        connection = services.connection
+        with Tail(connection, wait_ms=200) as tail, Tail(connection, wait_ms=20) as reports:
+            consumer, feeds = AlertConsumer(services, tail, producer), FeedWatch(services, reports)
             while in_office():
                 consumer.step()
+                feeds.look()
             consumer.commit(even_if_quiet=True)
     finally:
         producer.close(timeout=1)

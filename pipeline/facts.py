@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-Kind = Literal["grant", "owner", "tag", "member", "mask", "row_filter", "principal"]
+Kind = Literal["grant", "owner", "tag", "member", "mask", "row_filter", "principal", "feed"]
 Op = Literal["add", "remove", "set", "listed", "loaded"]
 
 
@@ -19,6 +19,7 @@ class Fact(NamedTuple):
     mask        table              column       function
     row_filter  table              function
     principal   the principal      its type: user, group or service_principal
+    feed        a live feed        heard, or silent; then the value says since when
     ==========  =================  ===========  ================================
 
     `add` and `remove` are change events about one subject. The other three state the *whole* of

@@ -139,6 +139,12 @@ class DeniedBurstSettings(CheckSettings):
     window: Window = "1h"
 
 
+class SourceSilentSettings(CheckSettings):
+    after: Window = "2h"
+    # Feeds that were stopped on purpose, by the names that `status` shows.
+    retired: tuple[str, ...] = ()
+
+
 class Checks(Section):
     sensitive_read_by_non_member: CheckSettings = CheckSettings()
     sensitive_access_burst: SensitiveBurstSettings = SensitiveBurstSettings()
@@ -148,6 +154,7 @@ class Checks(Section):
     sensitive_access_widened: CheckSettings = CheckSettings()
     person_owner: CheckSettings = CheckSettings()
     denied_access_burst: DeniedBurstSettings = DeniedBurstSettings()
+    source_silent: SourceSilentSettings = SourceSilentSettings()
 
     def of(self, check: str) -> CheckSettings:
         settings: CheckSettings = getattr(self, check)

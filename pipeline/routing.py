@@ -7,6 +7,7 @@ from pipeline.alerts import Alert
 from pipeline.cases import Case
 from pipeline.context import Context
 from pipeline.policy import Severity
+from pipeline.rules import source_silent
 from pipeline.rules.catalog import CHECKS
 from pipeline.sensitivity import Sensitivity
 from pipeline.times import NEVER, iso, parse_iso
@@ -64,7 +65,11 @@ class Router:
         return self.context.policy.checks.of(check).severity or CHECKS[check].severity
 
     def _owner(self, check: str, name: str | None, details: dict[str, Any], time_us: int) -> Owner:
-        if name and (found := self._object_owner(name, details, time_us)):
+        if (
+            name
+            and check != source_silent.NAME
+            and (found := self._object_owner(name, details, time_us))
+        ):
             return found
         if owner := self.context.policy.checks.of(check).owner:
             return owner, f"owner of the check {check}"
@@ -74,6 +79,8 @@ class Router:
         metastore_id = details.get("metastore_id", "")
         rules = self._sensitivity.rules
         covering = [rules[i] for i in self._sensitivity.covering_at(name, metastore_id, time_us)]
+        if name.count(".") < 2:
+            covering = []
         # A grant on a schema is not itself covered, but names the rules that it breaks.
         broken = [rule for rule in rules if rule.name in details.get("sensitive_rules", ())]
         for rule in covering or broken:

@@ -1,34 +1,66 @@
-"""Publishing what a live source delivers, piece by piece."""
+"""A live feed's way into Kafka, and its memory of how far it has read."""
+
+import time
+from collections.abc import Mapping, Sequence
 
 from pipeline import batches
+from pipeline.bus.progress import FEED, Progress, ProgressBoard, Reporter
 from pipeline.bus.services import Services
+from pipeline.bus.tail import Tail
 from pipeline.context_log import Update
 from pipeline.events import EVENT_SCHEMA
 from producers.parsed import Parsed
 from producers.snapshots import news
 
 
-class Publisher:
-    """For one thread."""
+class Feed:
+    """For one thread. Publish, then save: a crash in between repeats rows and never skips one."""
 
-    def __init__(self, services: Services, name: str) -> None:
+    def __init__(self, services: Services, name: str, *, expected: bool = True) -> None:
+        """`source_silent` watches an `expected` feed from its first start, and any other from its
+        first event.
+        """
+        self.name = name
         self._services = services
-        self._name = name
         self._sender = services.sender()
+        self._reporter = Reporter(self._sender, services.topics)
+        with Tail(services.connection, wait_ms=50) as tail:
+            saved = ProgressBoard(tail, services.topics).parts.get(FEED + name)
+        # What was last saved under this name, by any process.
+        self.positions = dict(saved.positions) if saved else {}
+        self._heard_at_s = (saved and saved.heard_at_s) or (time.time() if expected else None)
 
-    def publish(self, pieces: list[Parsed]) -> None:
-        """Returns when Kafka holds it all. Publishing the same again adds nothing."""
-        feed, topics = self._services.context, self._services.topics
+    def publish(self, pieces: Sequence[Parsed], *, is_news: bool = True) -> None:
+        """Returns when Kafka holds it all. Publishing the same again adds nothing.
+
+        All the rows of one snapshot must come in one call. Rows that are only being read again
+        are not news, and do not show that the feed is alive.
+        """
+        context, topics = self._services.context, self._services.topics
         listed = [row for piece in pieces for row in piece.listed]
         changes = [fact for piece in pieces for fact in piece.changes]
+        facts = []
         if listed or changes:
-            feed.catch_up()
-        facts = news(feed.latest, listed, changes).facts if listed or changes else []
-        stamp = feed.publish(self._sender, Update(facts=facts))
+            context.catch_up()
+            facts = news(context.latest, listed, changes).facts
+        stamp = context.publish(self._sender, Update(facts=facts))
         for piece in pieces:
             for reject in piece.rejects:
                 self._sender.reject(topics, reject)
             events = piece.events[EVENT_SCHEMA.names()]
-            for partition, record in batches.encode(events, topics.partitions, stamp, self._name):
+            for partition, record in batches.encode(events, topics.partitions, stamp, self.name):
                 self._sender.send(topics["audit"], record, partition=partition)
+        self._sender.confirm()
+        if is_news and any(piece.events.height for piece in pieces):
+            self.heard()
+
+    def heard(self) -> None:
+        self._heard_at_s = time.time()
+
+    def save(self, positions: Mapping[str, int] | None = None) -> None:
+        """Call it every few seconds even with nothing new: it is also the heartbeat."""
+        self.positions |= positions or {}
+        self._reporter.report(
+            Progress(part=FEED + self.name, positions=self.positions, heard_at_s=self._heard_at_s)
+        )
         self._sender.confirm()

@@ -160,8 +160,9 @@ def joins(known):
     for event in known.changes():
         if event["action"] == "addPrincipalToGroup":
             group, member = event["params"]["targetGroupName"], event["params"]["targetUserName"]
+            # Joining a group adds nothing to a rule that already admits everyone.
             if group == "admins" or any(
-                known.allowed(group, r, event["time"]) for r in known.rules
+                known.allowed(group, r, event["time"], by_default=False) for r in known.rules
             ):
                 cases[fold_principal(member), None, event["day"]].append(event)
     return day_alerts(known, "sensitive_access_widened", cases)
@@ -206,9 +207,8 @@ def grant_alerts(known):
             yield alert_for(known, "direct_user_grant", grantee, name, rules, holds=held)
         elif known.kind_of(grantee) == "group" and privileges & reading:
             rules = known.rules_within(name)
-            if any(
-                grantee == EVERYONE or not known.allowed(grantee, r, END_OF_TIME) for r in rules
-            ):
+            if broken := [r for r in rules if not known.allowed(grantee, r, END_OF_TIME)]:
+                rules = rules if name.count(".") == 2 else broken
                 check = "sensitive_access_widened"
                 yield alert_for(known, check, grantee, name, rules, holds=held & reading)
 
@@ -314,11 +314,11 @@ class Knowledge:
             return "service_principal"
         return self.kinds.get(name, "user" if "@" in name else "group")
 
-    def allowed(self, name, rule, at):
+    def allowed(self, name, rule, at, by_default=True):
         """Whether a principal is one of the rule's groups, or inside one at any depth."""
         pairs = [pair for pair in self.listed if pair not in self.moves]
         pairs += [pair for pair, events in self.moves.items() if follow(events, at)]
-        reached = {name, EVERYONE}
+        reached = {name, EVERYONE} if by_default else {name}
         while more := {group for group, member in pairs if member in reached} - reached:
             reached |= more
         return any(group in reached for group in rule["allowed_groups"])

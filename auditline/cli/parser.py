@@ -30,6 +30,7 @@ def build_parser() -> Parser:
     commands = parser.add_subparsers(metavar="COMMAND")
     _file_commands(commands)
     _serving_commands(commands)
+    _follow_commands(commands)
     _questions(commands)
     _policy_commands(commands)
     return parser
@@ -61,6 +62,10 @@ def _file_commands(commands: Any) -> None:
     does = "show what is recognised in each file"
     inspect = _command(commands, "inspect", "inspection:inspect", does, _paths, _strict, _reading)
     inspect.add_argument("--rows", action="store_true", help="print the events as JSON Lines")
+    does = "draft a commented policy from exports"
+    init = _command(commands, "init", "drafting:init", does, _optional_paths, _reading)
+    init.add_argument("--output", "-o", metavar="FILE", help="default auditline.yaml; - prints it")
+    init.add_argument("--force", action="store_true", help="replace the file if it exists")
     does = "send exports to Kafka, for running workers"
     replay = _command(commands, "replay", "files:replay", does, _paths, _strict, _speed, _reading)
     replay.add_argument("--wait", action="store_true", help="until alerts and evidence cover them")
@@ -80,6 +85,54 @@ def _serving_commands(commands: Any) -> None:
     worker.set_defaults(ends_abruptly=True)
     for parser in (up, broker, worker):
         parser.set_defaults(serves=True)
+
+
+def _follow_commands(commands: Any) -> None:
+    follow = _family(commands, "follow", "feed the pipeline from a live source, until stopped")
+
+    does = "poll the system tables of one or more Databricks regions"
+    databricks = _command(follow, "databricks", "follow_databricks:follow", does, _following)
+    databricks.add_argument(
+        "--profile",
+        action="append",
+        default=[],
+        help="a profile in .databrickscfg; repeat it for one workspace in each region",
+    )
+    databricks.add_argument(
+        "--warehouse",
+        action="append",
+        default=[],
+        metavar="ID",
+        help="the SQL warehouse, once for each profile (default: the profile's warehouse_id)",
+    )
+    databricks.add_argument("--since", default="7d", help="a time, or a length back (default 7d)")
+    databricks.add_argument("--overlap", default="4h", help="read again for late rows (default 4h)")
+    databricks.add_argument("--every", type=_positive, default=300, metavar="SECONDS")
+    databricks.add_argument(
+        "--refresh", default="6h", help="how often to take grants, owners, tags and groups"
+    )
+
+    does = "read a topic of JSON events or Event Hubs envelopes"
+    kafka = _command(follow, "kafka", "follow_kafka:follow", does, _following, _reading)
+    kafka.add_argument("topic")
+    kafka.add_argument("--source-bootstrap", metavar="HOST:PORT", help="if on another cluster")
+    kafka.add_argument(
+        "--source-settings", metavar="FILE", help="that cluster's address and credentials"
+    )
+    kafka.add_argument(
+        "--skip-expired", action="store_true", help="go on past records that expired unread"
+    )
+
+    does = "read new and changed files in a log delivery tree"
+    folder = _command(follow, "folder", "follow_folder:follow", does, _following, _reading)
+    folder.add_argument("path", metavar="PATH", help="a folder, or an s3://, abfss:// or gs:// URL")
+    folder.add_argument("--every", type=_positive, default=5, metavar="SECONDS")
+
+
+def _following(parser: Parser) -> None:
+    parser.set_defaults(serves=True)
+    parser.add_argument("--name", help="what `status` and `source_silent` call this feed")
+    parser.add_argument("--once", action="store_true", help="take what is there now, then stop")
 
 
 def _questions(commands: Any) -> None:

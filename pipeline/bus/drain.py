@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from pipeline.bus.connection import Connection
-from pipeline.bus.progress import ProgressBoard
+from pipeline.bus.progress import FEED, INLET, ProgressBoard
 from pipeline.bus.tail import Place, Tail
 from pipeline.bus.topics import Topics
 from pipeline.errors import UnreachableError
@@ -47,7 +47,7 @@ def wait_until_drained(
         context = Place(topics["context"])
         audit = [Place(topics["audit"], number) for number in range(topics.partitions)]
         agents = [f"agent/{place.partition}" for place in audit]
-        wait(to_the_end("relay", *offsets.places_of(topics["audit.raw"])))
+        wait(to_the_end(FEED + INLET, *offsets.places_of(topics["audit.raw"])))
         stamp = offsets.ends([context])[context]
         wait([(agent, context, stamp) for agent in agents])
         wait([(f"agent/{at.partition}", at, end) for at, end in offsets.ends(audit).items()])

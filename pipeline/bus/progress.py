@@ -12,11 +12,14 @@ from pipeline.bus.tail import Place, Record, Tail
 from pipeline.bus.topics import Topics
 
 HEARTBEAT_S = 5
+# A live feed reports as the part `feed/<its name>`. Our own raw topic is the feed named here.
+FEED = "feed/"
+INLET = "inlet"
 
 
 class Progress(BaseModel):
     version: Literal[1] = 1
-    # `agent/3`, `alerts`, `archiver` or `relay`.
+    # `agent/3`, `alerts`, `archiver` or `feed/inlet`.
     part: str
     worker: str = ""
     at_s: float = 0
@@ -24,6 +27,8 @@ class Progress(BaseModel):
     positions: dict[str, int] = {}
     counts: dict[str, int] = {}
     watermark_us: int | None = None
+    # From a feed: when it last delivered an event.
+    heard_at_s: float | None = None
     # From the archiver: which store it writes.
     evidence_id: str | None = None
 
@@ -41,7 +46,7 @@ class Reporter:
     def report(self, progress: Progress) -> None:
         if progress == self._last and time.monotonic() - self._last_at < HEARTBEAT_S:
             return
-        self._last, self._last_at = progress, time.monotonic()
+        self._last, self._last_at = progress.model_copy(deep=True), time.monotonic()
         signed = progress.model_copy(update={"worker": self._worker, "at_s": time.time()})
         self._sender.send(self._topic, signed.model_dump_json().encode(), key=progress.part)
 
@@ -51,8 +56,13 @@ class ProgressBoard:
 
     def __init__(self, tail: Tail, topics: Topics) -> None:
         self._tail = tail
+        self._place = Place(topics["progress"])
         self.parts: dict[str, Progress] = {}
-        for record in tail.read_all(Place(topics["progress"])):
+        for record in tail.read_all(self._place):
+            self._take(record)
+
+    def catch_up(self) -> None:
+        for record in self._tail.read_to(self._tail.ends([self._place])):
             self._take(record)
 
     def refresh(self, timeout_s: float) -> bool:

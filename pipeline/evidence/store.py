@@ -1,5 +1,6 @@
 """The evidence as a whole, and the questions that it answers without a broker."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,8 @@ from pipeline.evidence.table import Layout, Table
 from pipeline.policy import Policy
 from pipeline.times import DAY_US, day_of, to_us
 
+_UNUSABLE = re.compile(r"[][|\\]|%[0-9a-fA-F]{2}")
+
 
 class Evidence:
     """Each table is a snapshot from its first use."""
@@ -26,6 +29,11 @@ class Evidence:
         url = url.removeprefix("file://")
         self.url = url.rstrip("/") if "://" in url else str(Path(url).resolve())
         self._writing_for = writing_for
+        if found := _UNUSABLE.search(self.url):
+            raise InputError(
+                f"Delta Lake cannot keep evidence at {self.url}, because of the {found[0]!r} in it. "
+                "Name another place with --home or --evidence."
+            )
 
     @cached_property
     def events(self) -> Table:

@@ -12,6 +12,7 @@ from pipeline.rules import (
     sensitive_access_burst,
     sensitive_access_widened,
     sensitive_read_by_non_member,
+    source_silent,
     unusual_read_volume,
 )
 from pipeline.rules.activity import Activity
@@ -28,6 +29,7 @@ CHECKS = {
         sensitive_access_widened.CHECK,
         person_owner.CHECK,
         denied_access_burst.CHECK,
+        source_silent.CHECK,
     )
 }
 

@@ -89,5 +89,9 @@ def _judging(policy: Policy) -> object:
         policy.reads,
         policy.security_schemas,
         [rule.model_dump(exclude=_ROUTING) for rule in policy.sensitive],
-        [settings.model_dump(exclude=_ROUTING) for _, settings in policy.checks],
+        [
+            settings.model_dump(exclude=_ROUTING)
+            for name, settings in policy.checks
+            if name != "source_silent"
+        ],
     )

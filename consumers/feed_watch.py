@@ -1,0 +1,45 @@
+"""The clock behind `source_silent`: it looks at when each feed was last heard, and writes facts."""
+
+import time
+
+from pipeline.bus.progress import FEED, HEARTBEAT_S, ProgressBoard
+from pipeline.bus.services import Services
+from pipeline.bus.tail import Tail
+from pipeline.context_log import Update
+from pipeline.rules.source_silent import readings_due
+from pipeline.times import MINUTE_US, NEVER, SECOND_US, parse_minutes
+
+_GRACE_S = 20
+
+
+class FeedWatch:
+    def __init__(self, services: Services, tail: Tail) -> None:
+        self._services = services
+        self._board = ProgressBoard(tail, services.topics)
+        self._sender = services.sender()
+        self._started = self._looked_at = time.monotonic()
+
+    def look(self) -> None:
+        if time.monotonic() - self._looked_at < HEARTBEAT_S:
+            return
+        self._looked_at = time.monotonic()
+        self._board.catch_up()
+        context = self._services.context
+        limit_us = parse_minutes(context.latest.policy.checks.source_silent.after) * MINUTE_US
+        # After an outage of our own, the feeds need a moment to deliver what has piled up.
+        if time.monotonic() - self._started < _GRACE_S:
+            limit_us = NEVER
+        now_us = int(time.time() * SECOND_US)
+        facts = [
+            fact
+            for part, report in self._board.parts.items()
+            if part.startswith(FEED) and report.heard_at_s
+            for fact in readings_due(
+                context.latest,
+                part.removeprefix(FEED),
+                int(report.heard_at_s * SECOND_US),
+                now_us,
+                limit_us,
+            )
+        ]
+        context.reach(context.publish(self._sender, Update(facts=facts)))

@@ -1,0 +1,56 @@
+"""Short ways to write events, facts and contexts."""
+
+from itertools import count
+
+import polars as pl
+
+from auditline.backtesting import judge
+from pipeline.context import Context
+from pipeline.events import EVENT_SCHEMA
+from pipeline.facts import Fact
+from pipeline.policy import Policy
+from pipeline.times import from_us, parse_iso
+
+PAYROLL = "hr.gold.payroll"
+PAYROLL_RULE = {"name": "payroll", "tables": [PAYROLL], "allowed_groups": ["hr"]}
+_ids = count()
+
+
+def at(text):
+    """`at("02 09:30")` is that time on 2 March 2026."""
+    return parse_iso(f"2026-03-{text}")
+
+
+def event(time, principal="eve@x.io", name=PAYROLL, action="getTable", outcome="ok", **more):
+    return {
+        "event_time": from_us(at(time)),
+        "event_id": f"e{next(_ids):06}",
+        "principal": principal,
+        "action": action,
+        "object": name,
+        "outcome": outcome,
+        "record": "{}",
+        **more,
+    }
+
+
+def frame(events):
+    return pl.DataFrame(events, schema=EVENT_SCHEMA)
+
+
+def fact(kind, op, time, name, subject="", value="", **more):
+    if op in ("add", "remove", "set"):
+        more = {"event_id": f"e{next(_ids):06}", "actor": "root@x.io", **more}
+    return Fact(kind, op, at(time), name, subject, value, **more)
+
+
+def context(*facts, **policy):
+    return Context(Policy.model_validate(policy)).extended(facts)
+
+
+def alerts_of(check, events=(), facts=(), **policy):
+    found = judge([frame(events)], context(*facts, **policy))
+    return sorted(
+        (alert for alert in found if alert.check == check),
+        key=lambda alert: (alert.first_event_time or "", alert.principal, alert.object or ""),
+    )

@@ -1,0 +1,175 @@
+"""Running the pipeline: bad records, topic shapes, status, metrics and live policy edits."""
+
+import json
+import random
+import re
+import subprocess
+import urllib.error
+import urllib.request
+
+import pytest
+from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
+from kafka.admin import ConfigResource
+
+from pipeline.bus.connection import Connection
+from pipeline.bus.topics import SHAPES, ensure_topics
+from pipeline.evidence.store import Evidence
+from tests import oracle
+from tests.brokers import wait_until
+from tests.commands import read_topic, run, running
+from tests.worlds import make_world
+
+READ = (
+    "event_time,user_email,action_name,table_name\n2026-03-02T09:00:00Z,eve@x.io,getTable,a.b.c\n"
+)
+SENSITIVE = "sensitive: [{name: s, tables: [a.b.c], allowed_groups: [hr]}]\n"
+
+
+@pytest.fixture
+def place(bootstrap, prefix, tmp_path):
+    return ["--bootstrap", bootstrap, "--prefix", prefix, "--home", tmp_path / "home", "--json"]
+
+
+@pytest.fixture
+def admin(bootstrap):
+    client = KafkaAdminClient(bootstrap_servers=bootstrap)
+    yield client
+    client.close()
+
+
+@pytest.fixture
+def one_read(tmp_path):
+    path = tmp_path / "read.csv"
+    path.write_text(READ)
+    return path
+
+
+def get(url):
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
+            return response.status, response.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+
+
+def test_garbage_on_any_topic_is_rejected_and_stops_nobody(
+    place, bootstrap, prefix, admin, tmp_path
+):
+    world = make_world(3)
+    arguments = world.write(tmp_path / "exports")
+    ensure_topics(Connection(bootstrap), prefix, 2)
+    inputs = ["audit", "audit.raw", "context", "findings", "repairs", "alerts", "rejects"]
+    roomy = {"max.message.bytes": "9000000"}
+    admin.alter_configs([ConfigResource("TOPIC", f"{prefix}.{role}", roomy) for role in inputs])
+    garbage = [None, b"\xff\x00 not JSON", b"[1, 2]", random.Random(1).randbytes(5_000_000)]
+
+    def scatter(compression):
+        producer = KafkaProducer(
+            bootstrap_servers=bootstrap, max_request_size=9_000_000, compression_type=compression
+        )
+        for role in SHAPES:
+            for value in garbage if role in inputs else garbage[:3]:
+                producer.send(f"{prefix}.{role}", value, b"key", partition=0).get(30)
+        producer.close()
+
+    for compression in (None, "snappy"):
+        # The second worker recovers its state from among the garbage.
+        with running("worker", *place):
+            scatter(compression)
+            assert run("replay", *arguments, "--wait", *place).status == 0
+    assert oracle.comparable(run("alerts", "list", *place).json) == oracle.expected(world)
+    rejects = Evidence(str(tmp_path / "home/evidence")).rejects.scan().collect()
+    expected = {f"{prefix}.{role}/0": 2 * len(garbage) for role in inputs}
+    assert dict(rejects["file"].value_counts().iter_rows()) == expected
+
+
+def test_topics_are_made_to_keep_what_must_be_kept(bootstrap, prefix, admin):
+    assert ensure_topics(Connection(bootstrap), prefix, 3).partitions == 3
+    assert ensure_topics(Connection(bootstrap), prefix, 5).partitions == 3
+    resources = [ConfigResource("TOPIC", f"{prefix}.{role}") for role in ("context", "alerts")]
+    configs = admin.describe_configs(resources)["topic"]
+    assert configs[f"{prefix}.context"]["retention.ms"]["value"] == "-1"
+    assert configs[f"{prefix}.alerts"]["cleanup.policy"]["value"] == "compact"
+
+
+def test_a_topic_of_the_wrong_shape_is_refused_with_the_fix(place, prefix, admin, one_read):
+    wrong = {
+        f"{prefix}.audit": {"num_partitions": 2, "configs": {"cleanup.policy": "compact"}},
+        f"{prefix}.context": {"num_partitions": 3, "configs": {"retention.ms": "60000"}},
+    }
+    admin.create_topics(wrong, wait_for_metadata=True)
+    refused = run("replay", one_read, *place)
+    assert refused.status == 2
+    assert f"--topic {prefix}.audit --add-config cleanup.policy=delete" in refused.err
+    assert f"--topic {prefix}.context --add-config retention.ms=-1" in refused.err
+    assert f"{prefix}.context has 3 partitions and needs 1" in refused.err
+
+
+def test_records_that_expired_unread_stop_a_worker_until_it_is_told_to_go_on(
+    place, prefix, admin, one_read
+):
+    run("replay", one_read, "--partitions", 1, *place)
+    admin.delete_records({TopicPartition(f"{prefix}.audit", 0): 1})
+    stopped = run("scan", one_read, *place)
+    assert (stopped.status, "--skip-expired" in stopped.err) == (2, True)
+    with running("worker", "--skip-expired", *place):
+        run("replay", one_read, "--wait", *place)
+    assert run("scan", one_read, *place).json["coverage"]["events"] == 1
+
+
+def test_status_metrics_probes_and_json_logs(place, one_read, tmp_path):
+    one_read.write_text(READ + "yesterday-ish,eve@x.io,getTable,a.b.c\n")
+    run("replay", one_read, *place)
+    waiting = run("status", *place).json
+    assert waiting["lag"] > 0
+    assert not any(part["running"] for part in waiting["parts"])
+
+    log = tmp_path / "log"
+    serving = ["worker", "--metrics-port", 0, "--log-format", "json", *place]
+    with log.open("w") as output, running(*serving, stderr=output):
+        wait_until(lambda: "http://" in log.read_text(), "the worker's port")
+        url = re.search(r"http://127\.0\.0\.1:\d+", log.read_text())[0]
+        assert get(f"{url}/healthz")[0] == 200
+        wait_until(lambda: get(f"{url}/readyz")[0] == 200, "readiness")
+        run("replay", one_read, "--wait", *place)
+        wait_until(lambda: run("status", *place).json["lag"] == 0, "no lag")
+        status = run("status", *place).json
+        assert (status["events_received"], status["events_stored"], status["rejected"]) == (2, 1, 1)
+        assert status["watermark"] == "2026-03-02T09:00:00Z"
+        assert all(part["running"] for part in status["parts"])
+        stored = "auditline_events_stored_total 1.0"
+        wait_until(lambda: stored in get(f"{url}/metrics")[1], "the metrics")
+        assert 'auditline_lag_records{part="archiver"}' in get(f"{url}/metrics")[1]
+        assert get(f"{url}/other")[0] == 404
+    assert all(
+        {"time", "level", "message"} <= json.loads(x).keys() for x in log.read_text().splitlines()
+    )
+
+
+def test_up_publishes_a_saved_policy_and_tail_shows_the_alert(place, one_read, tmp_path):
+    policy, log = tmp_path / "policy.yaml", tmp_path / "log"
+    policy.write_text("platform_owner: first\n")
+    with log.open("w") as output, running("up", "--policy", policy, *place, stderr=output):
+        run("replay", one_read, "--wait", *place)
+        policy.write_text("sensitve: []\n")
+        wait_until(lambda: "The policy in force stays" in log.read_text(), "the complaint")
+        policy.write_text(SENSITIVE)
+        with running("alerts", "tail", "--from-start", *place, stdout=subprocess.PIPE) as tail:
+            alert = json.loads(tail.stdout.readline())
+    assert (alert["principal"], alert["object"]) == ("eve@x.io", "a.b.c")
+
+
+def test_a_worker_that_restarts_with_an_old_file_does_not_undo_an_edit(
+    place, bootstrap, prefix, one_read, tmp_path
+):
+    old, new = tmp_path / "old.yaml", tmp_path / "new.yaml"
+    old.write_text("platform_owner: first\n")
+    new.write_text(SENSITIVE)
+    assert [run("policy", "publish", p, *place).json["changed"] for p in (old, new, new)] == [
+        True,
+        True,
+        False,
+    ]
+    with running("worker", "--policy", old, *place):
+        run("replay", one_read, "--wait", *place)
+    assert len(read_topic(bootstrap, f"{prefix}.alerts")) == 1

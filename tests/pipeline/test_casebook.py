@@ -1,0 +1,70 @@
+from pipeline.casebook import Casebook
+from pipeline.cases import Case
+from pipeline.findings import Findings
+from pipeline.times import DAY_US
+from tests.builders import PAYROLL, at, context, fact
+
+NOW = at("20 00:00")
+DAY = NOW // DAY_US
+
+
+def findings(*counts):
+    cases = [
+        Case(
+            check="sensitive_read_by_non_member",
+            principal="eve@x.io",
+            object=PAYROLL,
+            day=DAY,
+            first_us=NOW,
+            last_us=NOW,
+            count=count,
+            summary="read",
+        )
+        for count in counts
+    ]
+    return Findings(principals=["eve@x.io"], first_day=DAY, last_day=DAY, cases=cases)
+
+
+def issued(book, found, from_day=None):
+    book.take_findings(found, from_day)
+    return [(a.revision, a.state, a.count, fix) for a, fix in book.revisions(NOW)]
+
+
+def test_only_a_real_change_makes_a_revision():
+    book = Casebook(context())
+    assert issued(book, findings(1)) == [(1, "open", 1, False)]
+    assert issued(book, findings(1)) == []
+    assert issued(book, findings(2)) == [(2, "open", 2, False)]
+
+
+def test_a_case_that_is_gone_is_withdrawn_also_after_a_restart():
+    book = Casebook(context())
+    issued(book, findings(1))
+    restarted = Casebook(context(), book.current.values())
+    assert issued(restarted, findings()) == [(2, "withdrawn", 1, True)]
+    assert issued(restarted, findings()) == []
+
+
+def test_an_agent_has_no_say_on_days_that_it_has_handed_to_repair():
+    book = Casebook(context())
+    issued(book, findings(5))
+    assert issued(book, findings(1), from_day=DAY + 1) == []
+    assert issued(book, findings(), from_day=DAY + 1) == []
+
+
+def test_a_case_that_comes_and_goes_before_it_is_issued_pages_nobody():
+    book = Casebook(context())
+    book.take_findings(findings(1))
+    assert issued(book, findings()) == []
+
+
+def test_owners_that_arrive_late_reroute_the_alert_as_a_correction():
+    book = Casebook(context())
+    issued(book, findings(1))
+    book.take_context(context(fact("owner", "loaded", "21 00:00", "hr", "hr-data")))
+    [(alert, correction)] = book.revisions(NOW)
+    assert (alert.owner_group, alert.revision, correction) == ("hr-data", 2, True)
+
+
+def test_the_id_of_a_case_is_part_of_the_format():
+    assert findings(1).cases[0].id == "68731febe0b4f2f6"

@@ -1,6 +1,7 @@
 """How names are spelled inside auditline. Every reader and the policy fold names here."""
 
 import re
+from unicodedata import normalize
 
 import polars as pl
 
@@ -9,6 +10,8 @@ EVERYONE = "account users"
 
 _UUID = r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"
 _EMAIL = r"^[^@\s]+@[^@\s]+$"
+# What a word processor makes of the apostrophe in o'neil@example.com.
+_CURLY = "\u2019"
 _is_uuid = re.compile(_UUID).match
 _is_email = re.compile(_EMAIL).match
 
@@ -24,13 +27,13 @@ def is_uuid(name: str) -> bool:
 def fold_object(name: str) -> str:
     """Unity Catalog names lose case and backticks. Storage paths are case-sensitive."""
     name = name.strip()
-    return name if "://" in name else name.replace("`", "").lower()
+    return name if "://" in name else normalize("NFC", name).replace("`", "").lower()
 
 
 def fold_principal(name: str) -> str:
     """E-mail addresses and application ids lose case. Group names keep it."""
-    name = name.replace("`", "").strip()
-    return name.lower() if is_email(name) or is_uuid(name) else name
+    name = normalize("NFC", name).replace("`", "").strip()
+    return name.lower().replace(_CURLY, "'") if is_email(name) or is_uuid(name) else name
 
 
 def fold_privilege(name: str) -> str:
@@ -43,17 +46,17 @@ def fold_objects(names: pl.Expr) -> pl.Expr:
     folded = (
         pl.when(names.str.contains("://", literal=True))
         .then(names)
-        .otherwise(names.str.replace_all("`", "", literal=True).str.to_lowercase())
+        .otherwise(names.str.normalize().str.replace_all("`", "", literal=True).str.to_lowercase())
     )
     return folded.replace("", None)
 
 
 def fold_principals(names: pl.Expr) -> pl.Expr:
     """`fold_principal` on a column; an empty or null name becomes `unknown`."""
-    names = names.str.replace_all("`", "", literal=True).str.strip_chars()
+    names = names.str.normalize().str.replace_all("`", "", literal=True).str.strip_chars()
     folded = (
         pl.when(names.str.contains(f"{_EMAIL}|{_UUID}"))
-        .then(names.str.to_lowercase())
+        .then(names.str.to_lowercase().str.replace_all(_CURLY, "'", literal=True))
         .otherwise(names)
     )
     return folded.replace("", None).fill_null(UNKNOWN_PRINCIPAL)

@@ -59,7 +59,7 @@ def is_plain(action: str, parameters: Mapping[str, object]) -> bool:
 
 def spell(actions: pl.Expr) -> pl.Expr:
     """A known action as Databricks spells it, whatever its case or spacing; others as they are."""
-    bare = actions.str.to_lowercase().str.replace_all(r"[ _-]", "")
+    bare = actions.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\W_]", "")
     return bare.replace_strict(SPELLINGS, default=actions, return_dtype=pl.String)
 
 

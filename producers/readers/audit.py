@@ -90,7 +90,10 @@ def _assumes(layout: Layout) -> bool:
 def _notes(layout: Layout, options: ReadOptions, has_status: bool) -> list[str]:
     notes = []
     if not has_status:
-        notes.append("There is no status column, so every row counts as a success.")
+        notes.append(
+            "There is no status column, so every row counts as a success. "
+            "If there is one, give --column status=HEADER."
+        )
     if not (layout.has("object", "request_params", "properties") or layout.parameters):
         notes.append("No column names a table. If one does, give --column object=HEADER.")
     if not layout.has("event_time"):
@@ -120,7 +123,7 @@ def _normalise(
     seen = set(spelled.unique().drop_nulls())
     code = pl.col("status_code")
     workspaces = [
-        pl.col("workspace_id").replace("0", None),
+        pl.col("workspace_id").str.strip_suffix(".0").replace("0", None),
         pl.col("asked_workspace").replace("0", None),
     ]
     if layout.has("resource_id"):

@@ -9,7 +9,7 @@ import polars as pl
 
 from producers.readers import actions, json_text, nested, vocabulary
 from producers.readers.headers import Layout
-from producers.readers.nested import CELL, JSON, NULLS
+from producers.readers.nested import CELL, JSON, NULLS, PADDING
 from producers.readers.timestamps import CLOCK_ONLY
 
 # The name of a struct or map cell that could not be read.
@@ -25,9 +25,9 @@ AZURE_PROPERTIES = [
 ]
 _NOTHING = pl.lit(None, pl.String)
 _STATUS_WORDS = {
-    **dict.fromkeys(("ok", "success", "succeeded", "successful", "allowed"), 200),
+    **dict.fromkeys(("ok", "success", "succeeded", "successful", "allowed", "true"), 200),
     **dict.fromkeys(("denied", "forbidden", "permission denied", "access denied"), 403),
-    **dict.fromkeys(("failed", "failure", "error"), 500),
+    **dict.fromkeys(("failed", "failure", "error", "false"), 500),
     "unauthorized": 401,
     "not found": 404,
 }
@@ -110,7 +110,7 @@ def _nulls() -> pl.Expr:
 
 @lru_cache(maxsize=1_024)
 def _clean(header: str) -> pl.Expr:
-    text = pl.col(header).cast(pl.String).str.strip_chars()
+    text = pl.col(header).cast(pl.String).str.strip_chars(PADDING)
     return pl.when(~text.is_in(NULLS)).then(text)
 
 

@@ -18,6 +18,7 @@ HASHED = (
 def content_ids(events: pl.DataFrame) -> pl.Series:
     """A hash of the recognised fields, the same however the file was saved."""
     parameters = _canonical(events["parameters"]).fill_null("{}")
+    events = events.with_columns(pl.col("service").str.to_lowercase())
     fields = (pl.col(name).cast(pl.String).fill_null("") for name in HASHED)
     content = pl.concat_str(TIME_US, *fields, parameters, separator="\x1f")
     return json_text.md5(events.select(content).to_series())

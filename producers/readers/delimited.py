@@ -31,8 +31,8 @@ _FORMS = {
     "\t": "TSV",
     "|": "text separated by bars",
 }
-# Nothing but separators and empty quotes, or a rule drawn under a header.
-_BLANK = r'^[\s,;|"\x1a]*$|^[\s|+:=-]*$'
+# Nothing but separators and empty quotes, a rule drawn under a header, or a code fence.
+_BLANK = r'^[\s,;|"\x1a]*$|^[\s|+:=-]*$|^```\w*$'
 _SHORT_NOTE = "Some rows have fewer cells than the header; the missing ones were taken as empty."
 _REPEAT_NOTE = "The header is repeated further down, and was passed over there."
 

@@ -13,7 +13,7 @@ from producers.parsed import ReadOptions
 from producers.readers import limits
 from producers.readers.columnar import open_delta, open_parquet
 from producers.readers.delimited import open_delimited
-from producers.readers.json_documents import read_records, unwrap
+from producers.readers.json_documents import GAP, read_records, unwrap
 from producers.readers.json_records import sample_keys, tabulate
 from producers.readers.lines import Block, decode_head, line_ending, read_blocks
 from producers.readers.sources import Source, spool
@@ -29,7 +29,7 @@ _UNREADABLE = {
     b"%PDF": "a PDF. Export the rows as CSV",
     b"Obj\x01": "an Avro file. Export the rows as JSON Lines or Parquet",
 }
-_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*([{\[\]]|$))')
+_JSON_START = re.compile(GAP.pattern + r'(\{\s*["}]|\[\s*([{\[\]]|$))')
 
 
 def open_tables(source: Source, options: ReadOptions) -> list[Table]:
@@ -76,21 +76,26 @@ def _open_text(source: Source, head: bytes, is_whole: bool, options: ReadOptions
 def _json_lines_keys(lines: list[str]) -> tuple[str, ...]:
     """The keys of the first records, if the lines are JSON Lines, though some may be broken."""
     filled = [line for line in lines[:2_000] if line.strip()][:200]
-    if not filled or re.match(r'\s*(\[\s*(\{|$)|\{\s*$|\{\s*"\w+"\s*:\s*\[\s*$)', filled[0]):
+    if not filled or re.match(r'\s*(\[\s*(\{|$)|\{\s*"\w+"\s*:\s*\[\s*$)', filled[0]):
         return ()
     keys: dict[str, object] = {}
+    records = 0
     for line in filled:
         try:
             record = orjson.loads(line)
         except orjson.JSONDecodeError:
             continue
         if isinstance(record, dict):
+            records += 1
             inner = unwrap(record)
             if inner is not None and "records" not in record:
                 return ()
             for each in [record] if inner is None else inner:
                 keys |= each if isinstance(each, dict) else {}
-    return tuple(keys)
+    # A line of an indented document, or of a long CSV cell, can be a whole object by chance.
+    is_indented = sum(line.rstrip().endswith((",", "[", "{")) for line in filled) > records
+    is_likely = filled[0].lstrip().startswith("{") or 2 * records >= len(filled)
+    return tuple(keys) if is_likely and not is_indented else ()
 
 
 def _line_loads(source: Source, options: ReadOptions) -> Iterator[Load]:

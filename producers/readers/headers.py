@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from unicodedata import normalize
 
 from pipeline.errors import InputError
 from producers.parsed import ReadOptions
@@ -41,7 +42,9 @@ class Layout:
 @lru_cache(maxsize=4_096)
 def squash(header: str) -> str:
     """The form in which headers are compared."""
-    bare = _REMARK.sub("", header[:200]).lower().strip().removeprefix("properties.")
+    bare = (
+        _REMARK.sub("", normalize("NFKC", header[:200])).lower().strip().removeprefix("properties.")
+    )
     return re.sub(r"[\W_]+", "", bare)
 
 
@@ -83,7 +86,7 @@ def kind_of(headers: Sequence[str], options: ReadOptions) -> str | None:
     if snapshot.has(*_OBJECT_FIELDS):
         # Without its time, an audit file would pass for grants whose privileges are actions.
         loose = [squash(header) for header in snapshot.fields.get("privilege", ())] == ["action"]
-        if snapshot.has("privilege") and not loose:
+        if snapshot.has("privilege") and (not loose or "privilege" in options.columns):
             return "grants" if snapshot.has("principal", "group") else None
         for name, kind in (("tag", "tags"), ("mask", "masks"), ("row_filter", "row filters")):
             if snapshot.has(name):

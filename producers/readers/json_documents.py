@@ -20,7 +20,8 @@ from producers.readers.table import LINE, TEXT, Batch, printable
 # The keys under which Event Hubs, SCIM, Azure's APIs and pandas put a list of records.
 _LISTS = ("records", "Resources", "resources", "value", "data", "events", "rows", "items")
 _ENVELOPE = re.compile(r'\{\s*"records"\s*:\s*\[')
-_GAP = re.compile(r"[\s,\ufeff\x1a]*")
+# What may stand between records: spaces, commas, and the comments and fences of pasted JSON.
+GAP = re.compile(r"(?:[\s,\ufeff\x1a]+|//.*\n|```\w*)*+")
 _LINE_BREAK = re.compile(r"[\r\n]\s*")
 _decode = json.JSONDecoder().raw_decode
 
@@ -180,7 +181,7 @@ class _Scanner:
     def _peek(self) -> str:
         """The next character that is not a space or a comma; empty at the end of the file."""
         while True:
-            gap = _GAP.match(self._text, self._at)
+            gap = GAP.match(self._text, self._at)
             self._move(gap.end() if gap else self._at)
             if len(self._text) - self._at > 256 or not self._fill():
                 return self._text[self._at : self._at + 1]

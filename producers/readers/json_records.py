@@ -1,5 +1,7 @@
 """From JSON records, one text each, to columns of cells."""
 
+import re
+
 import orjson
 import polars as pl
 
@@ -8,12 +10,15 @@ from producers.parsed import ReadOptions
 from producers.readers import json_text
 from producers.readers.headers import audit_layout, known_headers
 from producers.readers.json_text import VALID
+from producers.readers.nested import NULLS
 from producers.readers.table import LINE, TEXT, Batch
 
 # Whether the record is of a shape that has a status, though its own may be null or left out.
 HAS_STATUS = "\x01has status"
 ENVELOPE_KEY = "records"
 
+# An empty line, a comment or a code fence.
+_NO_ROW = re.compile(r"[\s\x1a]*(//.*|```\w*\s*)?")
 _KEYS = "\x01keys"
 # The two bulk shapes: the keys that mark one, then the other keys to fetch from it. Knowing
 # them saves listing every record's keys, which costs as much as parsing it. Rows with an id
@@ -50,7 +55,7 @@ def tabulate(batch: Batch, source: str, options: ReadOptions, *, bulk: bool = Tr
         cells = _by_listed_keys(records, options)
     if not cells[VALID].all():
         for line, text in cells.filter(~pl.col(VALID)).select(LINE, TEXT).iter_rows():
-            if text.strip(" \t\r\n\x1a"):
+            if not (bulk and _NO_ROW.fullmatch(text)):
                 batch.rejects.append(Reject(source, line, why_not_a_record(text), text))
         cells = cells.filter(VALID)
     batch.cells = cells.drop(VALID)
@@ -88,7 +93,7 @@ def _in_bulk(records: pl.DataFrame, options: ReadOptions) -> pl.DataFrame | None
             unused = {header for name in idle for header in layout.fields.get(name, ())}
             keys = list(dict.fromkeys([*marks, *others, *sorted(layout.headers - unused)]))
             cells = records.hstack(json_text.extract(records[TEXT], keys))
-            unmarked = pl.any_horizontal(pl.col(marks).is_null() | (pl.col(marks) == ""))
+            unmarked = pl.any_horizontal(pl.col(marks).is_null() | pl.col(marks).is_in(NULLS))
             odd = cells.filter(pl.col(VALID) & unmarked)
             if odd.is_empty():
                 return cells

@@ -4,6 +4,8 @@ MB = 1 << 20
 
 PIECE_BYTES = 24 * MB
 READ_BYTES = 256 * 1_024
+# Short lines grow several times over once each has a record, so their number is bounded too.
+PIECE_LINES = 80_000
 # For formats that are cut by row. Full-width audit rows make this about as big as a text piece.
 PIECE_ROWS = 30_000
 # How much of a file is looked at to tell its format and find its header.

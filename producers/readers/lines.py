@@ -65,17 +65,18 @@ def read_blocks(source: Source) -> Iterator[Block]:
         first_line, rest, ending = 1, b"", b""
         while not stream.ended:
             parts: list[pa.Array] = []
-            held, is_ascii = 0, True
-            while held < limits.PIECE_BYTES and not stream.ended:
+            held, count, is_ascii = 0, 0, True
+            while held < limits.PIECE_BYTES and count < limits.PIECE_LINES and not stream.ended:
                 # Small reads stay in the processor's cache, which halves the cost of splitting.
                 data = rest + stream.read_text(max(limits.READ_BYTES, len(rest)))
                 ending = ending or line_ending(data)
                 lines = _split(data, ending or b"\n")
                 if len(data) > limits.MAX_LINE_BYTES:
-                    _check_length(lines, source.name, first_line + sum(map(len, parts)))
+                    _check_length(lines, source.name, first_line + count)
                 rest = lines[-1].as_py()
                 parts.append(lines if stream.ended and rest else lines[:-1])
                 held += len(data) - len(rest)
+                count += len(parts[-1])
                 is_ascii = is_ascii and data.isascii()
             lines = pa.chunked_array(parts)
             yield Block(lines, is_ascii, first_line, stream.progress(), stream.ended)

@@ -16,6 +16,8 @@ JSON = "\x01json"
 CELL = "\x01cell"
 
 NULLS = ["", "null", "NULL", "Null", "None", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "\\N", "-"]
+# Fixed-width exports pad with NUL, and text from a web page brings unusual spaces.
+PADDING = " \t\r\n\0\u00a0\u200b\u202f\u3000\ufeff"
 
 # `CAST(... AS STRING)` drops a struct's names. These give them back by position.
 IDENTITY = r"^\{(?<email>.*?)(?:, (?<subject_name>.*))?\}$"
@@ -32,7 +34,7 @@ _JSON_OBJECT = r'^\{\s*("([^"\\]|\\.)*"\s*:|\}$)'
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _PAIR = rf"[\[(]\s*({_STRING})\s*,\s*({_STRING}|null|None)\s*[\])]"
 _ENTRY = rf'\{{\s*"key":\s*({_STRING}),\s*"value":\s*({_STRING}|null)\s*\}}'
-_TRIMMED = pl.col(CELL).str.strip_chars().replace(NULLS, None)
+_TRIMMED = pl.col(CELL).str.strip_chars(PADDING).replace(NULLS, None)
 _IS_FOREIGN = ~_TRIMMED.str.contains(_JSON_OBJECT).alias("foreign")
 
 

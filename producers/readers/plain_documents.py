@@ -23,7 +23,7 @@ from producers.readers.audit_fields import AZURE_PROPERTIES
 from producers.readers.audit_record import HASHED
 from producers.readers.headers import AUDIT, audit_layout
 from producers.readers.json_records import ENVELOPE_KEY
-from producers.readers.nested import NULLS
+from producers.readers.nested import NULLS, PADDING
 from producers.readers.table import LINE
 
 # Past this many events, columns are as fast.
@@ -101,11 +101,11 @@ def _event(record: dict[str, Any], options: ReadOptions) -> dict[str, Any]:
     def cell(name: str) -> Any:
         values = [record[header] for header in layout.fields.get(name, ())]
         _require(len(values) < 2 or None not in values)
-        _require(len(values) < 2 or not any(str(value).strip() in NULLS for value in values))
+        _require(len(values) < 2 or not any(str(value).strip(PADDING) in NULLS for value in values))
         return values[0] if values else None
 
     def text(name: str) -> str | None:
-        value = (_pick({name: cell(name)}, name) or "").strip()
+        value = (_pick({name: cell(name)}, name) or "").strip(PADDING)
         return None if value in NULLS else value
 
     identity, response = _struct(cell("user_identity")), _struct(cell("response"))
@@ -119,7 +119,10 @@ def _event(record: dict[str, Any], options: ReadOptions) -> dict[str, Any]:
     code = None if status is None else int(status)
     subject = _pick(identity, "subject_name", "subjectName")
     resource = _WORKSPACE.search((text("resource_id") or "").lower())
-    workspaces = (text("workspace_id"), _pick(parameters, "workspace_id"))
+    workspaces = (
+        (text("workspace_id") or "").removesuffix(".0"),
+        _pick(parameters, "workspace_id"),
+    )
     metastore = _pick(parameters, "metastore_id")
     dry_run = (_pick(parameters, "dry_run") or "").lower() in ("true", "1")
     return {

@@ -12,7 +12,8 @@ from pipeline.times import DAY_US, iso
 from producers.parsed import Parsed, ReadOptions
 from producers.readers.audit_fields import names_utc, time_cells
 from producers.readers.changes import object_type, type_by_name
-from producers.readers.headers import snapshot_layout
+from producers.readers.headers import snapshot_layout, squash
+from producers.readers.nested import PADDING
 from producers.readers.table import LINE, Batch, row_text
 from producers.readers.timestamps import parse_times, why_no_time
 from producers.readers.whole_file import WholeFile
@@ -64,7 +65,7 @@ def read_snapshot(batch: Batch, file: WholeFile) -> Parsed:
         LINE,
         **{
             name: pl.coalesce(
-                pl.col(header).cast(pl.String).str.strip_chars().replace(_NULLS, None)
+                pl.col(header).cast(pl.String).str.strip_chars(PADDING).replace(_NULLS, None)
                 for header in headers
             )
             for name, headers in layout.fields.items()
@@ -108,14 +109,14 @@ def _about(row: Row, base: Fact) -> Fact:
 
 
 def _principal(row: Row, name: str, base: Fact) -> Iterator[Fact]:
-    kind = _PRINCIPAL_TYPES.get(re.sub(r"[\W_]", "", row.get("principal_type", "").lower()))
+    kind = _PRINCIPAL_TYPES.get(squash(row.get("principal_type", "")))
     if kind and name:
         yield Fact("principal", base.op, base.time_us, name, kind)
 
 
 def _several(cell: str) -> list[str]:
     """The items of a cell such as `a, b` or `["a", "b"]`."""
-    items = (item.strip(" \"'") for item in re.split(r"[,;\n]", cell.strip("[]")))
+    items = (item.strip(" \"'.") for item in re.split(r"[,;\n]", cell.strip("[]")))
     return [item for item in items if item]
 
 

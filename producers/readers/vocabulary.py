@@ -89,7 +89,8 @@ SNAPSHOT = _spellings(
     function="routine_name specific_name",
     column="column_name",
     inherited_from="",
-    owner="table_owner volume_owner routine_owner schema_owner catalog_owner owner_name owned_by",
+    owner="""table_owner volume_owner routine_owner schema_owner catalog_owner owner_name owned_by
+        owner_group""",
     tag="tag_name tag_key",
     tag_value="value",
     mask="mask_name mask_function column_mask",

@@ -137,10 +137,6 @@ def _compressed(compress: Callable[[bytes], bytes]) -> Callable[[list[Row], Path
     return write
 
 
-def json_array(rows: list[Row], folder: Path) -> Path:
-    return _document(folder / "audit.json", _system(rows), indent=2)
-
-
 def _arrow(rows: list[Row], zone: str | None) -> pa.Table:
     types = dict.fromkeys(_COLUMNS, pa.string())
     types["event_time"] = pa.timestamp("us", zone)
@@ -235,10 +231,6 @@ def sql_editor_csv(rows: list[Row], folder: Path) -> Path:
         return {name: "null" if value is None else value for name, value in row.items()}
 
     return _csv(folder / "audit.csv", [shown(_full(row)) for row in rows])
-
-
-def tsv(rows: list[Row], folder: Path) -> Path:
-    return _csv(folder / "audit.tsv", as_text(rows), delimiter="\t")
 
 
 def write_workbook(path: Path, sheets: dict[str, list[list[Any]]]) -> Path:
@@ -370,7 +362,7 @@ SHAPES: dict[str, Callable[[list[dict], Path], Path]] = {
     "json_lines": json_lines,
     "gzip": _compressed(gzip.compress),
     "zstd": _compressed(zstandard.compress),
-    "json_array": json_array,
+    "json_array": lambda rows, folder: _document(folder / "audit.json", _system(rows), indent=2),
     "spark_json": spark_json,
     "spark_parquet": spark_parquet,
     "spark_csv": spark_csv,
@@ -380,7 +372,7 @@ SHAPES: dict[str, Callable[[list[dict], Path], Path]] = {
     "pandas_json": pandas_json,
     "pandas_json_columns": pandas_json_columns,
     "sql_editor_csv": sql_editor_csv,
-    "tsv": tsv,
+    "tsv": lambda rows, folder: _csv(folder / "audit.tsv", as_text(rows), delimiter="\t"),
     "xlsx": xlsx,
     "delta": delta,
     "dotted_csv": dotted_csv,

@@ -176,4 +176,4 @@ def test_content_ids_follow_the_recognised_fields_and_nothing_else(tmp_path: Pat
     assert not events["has_id"].any()
     assert events["event_id"].n_unique() == 1 + len(changes)
     # Homes hold these ids: a change here makes every replayed file count twice.
-    assert events["event_id"][:2].to_list() == ["738b21cedc4ec17b6c507d25e2aaa514"] * 2
+    assert events["event_id"][:2].to_list() == ["e76eac2c65ec09953bd8135c29fbc4b1"] * 2

@@ -19,7 +19,7 @@ VALID = "\x01valid"
 TOO_DEEP = f"the JSON is nested more than {limits.MAX_NESTING} levels deep, which no export is"
 
 # Below this many rows, binding a list costs less than setting up an Arrow scan.
-_FEW = 64
+_FEW = 400
 _STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|([\[\]{}])')
 _STEP = {"[": 1, "{": 1, "]": -1, "}": -1, "": 0}
 _threads = threading.local()

@@ -8,7 +8,7 @@ import pytest
 
 from producers.parsed import PARSED_SCHEMA, Parsed
 from producers.read import find_sources, read_rows
-from producers.readers import limits
+from producers.readers import json_text, limits
 from tests.producers import shapes
 from tests.producers.reading import OPTIONS, PAYROLL, brief, company, read
 from tests.producers.shapes import SHAPES, WITHOUT_CHANGES, WITHOUT_IDS, WITHOUT_METADATA
@@ -91,6 +91,7 @@ def test_a_long_file_cut_into_pieces_gives_the_same_as_a_short_one(
     monkeypatch.setattr(limits, "READ_BYTES", 1_000)
     monkeypatch.setattr(limits, "PIECE_BYTES", 50_000)
     monkeypatch.setattr(limits, "PIECE_ROWS", 100)
+    monkeypatch.setattr(json_text, "_FEW", 0)
     long = read(path)
     assert long.rejects == []
     assert long.events.sort("event_time").equals(pl.concat([short] * 12).sort("event_time"))

@@ -111,6 +111,9 @@ def _follow_commands(commands: Any) -> None:
     databricks.add_argument(
         "--refresh", default="6h", help="how often to take grants, owners, tags and groups"
     )
+    databricks.add_argument(
+        "--no-groups", action="store_true", help="do not list groups, which needs a workspace admin"
+    )
 
     does = "read a topic of JSON events or Event Hubs envelopes"
     kafka = _command(follow, "kafka", "follow_kafka:follow", does, _following, _reading)

@@ -115,6 +115,11 @@ class Connection:
                 f"{at} has a certificate that is not trusted, or is for another name. Set "
                 "AUDITLINE_TLS_CA_FILE to the certificate of the authority that signed it."
             )
+        if isinstance(error, errors.InvalidSessionTimeoutError):
+            return (
+                f"{at} does not allow this session timeout. Set AUDITLINE_SESSION_TIMEOUT within "
+                "its group.min.session.timeout.ms and group.max.session.timeout.ms."
+            )
         if is_refusal(error):
             return (
                 f"{at} refused a request: {type(error).__name__}. Grant this user the ACLs "
@@ -128,7 +133,12 @@ class Connection:
 
 def is_refusal(error: BaseException) -> bool:
     """Whether the cluster answered no, so that waiting for it cannot help."""
-    return isinstance(error, errors.AuthorizationError | errors.SaslAuthenticationFailedError)
+    return isinstance(
+        error,
+        errors.AuthorizationError
+        | errors.SaslAuthenticationFailedError
+        | errors.InvalidSessionTimeoutError,
+    )
 
 
 class _Clues(logging.Handler):

@@ -6,7 +6,9 @@ part is safe without it, by transactions or because repeating its work changes n
 
 import logging
 import threading
+import time
 from collections.abc import Callable
+from typing import Any
 
 from kafka import ConsumerRebalanceListener, errors
 
@@ -29,36 +31,69 @@ class Lease(ConsumerRebalanceListener):  # type: ignore[misc]
         self._part = part
         self._held = threading.Event()
         self._released = threading.Event()
+        self._joining = True
 
     def keep(self) -> None:
         """Stay in the group until `serve` has returned. Runs in a thread of its own."""
-        services = self._services
-        consumer = new_consumer(
-            services.connection,
-            group_id=f"{services.topics.prefix}.{self._part}",
-            auto_offset_reset="latest",
-            session_timeout_ms=int(services.session_timeout_s * 1_000),
-            heartbeat_interval_ms=int(services.session_timeout_s * 100),
-            max_poll_interval_ms=int(services.session_timeout_s * 2_000),
-        )
-        consumer.subscribe([services.topics["context"]], listener=self)
         while not self._released.is_set():
+            consumer = self._new_member()
             try:
-                consumer.poll(timeout_ms=50 if self._held.is_set() else 200)
-                consumer.pause(*consumer.assignment())
+                self._attend(consumer)
             except errors.KafkaError as error:
                 if is_refusal(error):
                     raise
                 log.info("The %s lease will be asked for again: %r", self._part, error)
                 self._released.wait(0.5)
-            if self._held.is_set():
-                self._released.wait(0.5)
-        consumer.close(autocommit=False, timeout_ms=2_000)
+            finally:
+                self._held.clear()
+                consumer.close(autocommit=False, timeout_ms=2_000)
+
+    def _new_member(self) -> Any:
+        services = self._services
+        return new_consumer(
+            services.connection,
+            group_id=f"{services.topics.prefix}.{self._part}",
+            # The partition goes to the lowest member id, which starts with this. So the eldest
+            # member keeps the lease, and a worker that joins interrupts nothing.
+            client_id=f"auditline-{time.time_ns() // 1_000_000}",
+            auto_offset_reset="latest",
+            session_timeout_ms=int(services.session_timeout_s * 1_000),
+            heartbeat_interval_ms=int(services.session_timeout_s * 100),
+            max_poll_interval_ms=int(services.session_timeout_s * 2_000),
+        )
+
+    def _attend(self, consumer: Any) -> None:
+        """Until released, or stuck in a join.
+
+        kafka-python drops the result of a join that completes between two polls. Mostly it then
+        joins again, but not if new metadata was its reason for joining.
+        """
+        topic = self._services.topics["context"]
+        consumer.subscribe([topic], listener=self)
+        # Known beforehand, it is no reason for a second join.
+        consumer.partitions_for_topic(topic)
+        self._joining, settled_at = True, time.monotonic()
+        while not self._released.is_set():
+            consumer.poll(timeout_ms=200 if self._joining else 10)
+            consumer.pause(*consumer.assignment())
+            # A holder that rested during a rebalance would never hear that it had lost the lease.
+            if not self._joining:
+                self._released.wait(0.3)
+                settled_at = time.monotonic()
+            elif time.monotonic() - settled_at > 3 * self._services.session_timeout_s:
+                return
 
     def on_partitions_revoked(self, revoked: object) -> None:
         """Most rebalances give the lease straight back, so the part carries on meanwhile."""
+        self._joining = True
+
+    def on_partitions_lost(self, lost: object) -> None:
+        """Our session ran out, so another worker has the lease."""
+        self._joining = True
+        self._held.clear()
 
     def on_partitions_assigned(self, assigned: set[object]) -> None:
+        self._joining = False
         if assigned:
             self._held.set()
         else:
@@ -70,13 +105,13 @@ class Lease(ConsumerRebalanceListener):  # type: ignore[misc]
             while not stop.is_set():
                 if not self._held.wait(0.2):
                     continue
-                log.info("This worker now runs the %s.", self._part)
+                log.info("This worker now runs the %s part.", self._part)
                 try:
                     part(lambda: self._held.is_set() and not stop.is_set())
                 except (errors.KafkaError, StaleWriterError) as error:
                     if is_refusal(error):
                         raise
-                    log.warning("The %s starts again, after %r.", self._part, error)
+                    log.warning("The %s part starts again, after %r.", self._part, error)
                     stop.wait(1)
         finally:
             self._released.set()

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 _JUDGE_SPACING = 4
 _SAVE_SPACING = 20
 _SAVE_EVERY_S = 10
+# A step that took longer was waiting for the broker, or frozen, which says nothing of its cost.
+_HIGHEST_COST_S = 2
 _QUIET_S = 0.15
 _STALLED_S = 1
 
@@ -58,7 +60,7 @@ class Agents:
             for partition in self._owned.values():
                 partition.flush()
             self._judged_at = time.monotonic()
-            self._judging_cost = self._judged_at - now
+            self._judging_cost = min(self._judged_at - now, _HIGHEST_COST_S)
         for partition in self._owned.values():
             partition.report()
         if now >= self._save_at:
@@ -70,4 +72,8 @@ class Agents:
             partition.checkpoint()
             partition.report()
         now = time.monotonic()
-        self._save_at = now + max(_SAVE_EVERY_S, (now - started) * _SAVE_SPACING)
+        cost = min(now - started, _HIGHEST_COST_S)
+        self._save_at = now + max(_SAVE_EVERY_S, cost * _SAVE_SPACING)
+
+    def wait_for_broker(self) -> None:
+        self._tail.ends(self._services.audit_places)

@@ -8,82 +8,154 @@ tables or windows, each of which can lose or double data:
 - It resumes from its commit, which is ahead of our last checkpoint, and drops buffered records
   in a rebalance. So `Partition` keeps its own offset, and fetches any gap for itself.
 - Its windowed tables expire by the wall clock, which would erase a replay of history.
+- One failed commit or connection crashes it for good. So we make a new one, and keep our state.
+- It never asks its client whether joining the group failed, and would wait for ever. So we ask.
 """
 
 import asyncio
-import tempfile
+import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import faust
+from aiokafka.errors import BrokerResponseError
+from faust.app.base import BootStrategy
+from kafka import errors
 
 from consumers.agents import Agents
+from pipeline.bus.connection import is_refusal
 from pipeline.bus.services import Services
+from pipeline.errors import UnreachableError
+
+log = logging.getLogger(__name__)
 
 _TICK_S = 0.1
+_STARTS_IN_VAIN = 5
+_LEAVE_WITHIN_S = 5
+_CLEAR_UP_WITHIN_S = 90
 
 
 def run_agents(services: Services, stop: threading.Event, ready: threading.Event) -> None:
     """Until `stop`; then judge what was taken, save it and leave the group."""
-    with tempfile.TemporaryDirectory(prefix="auditline-faust-") as unused_folder:
-        asyncio.run(_run(services, unused_folder, stop, ready))
+    # Not `asyncio.run`, which would wait for ever for tasks of Faust's that ignore cancellation.
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    loop.run_until_complete(_Host(services, stop, ready).run())
 
 
-async def _run(
-    services: Services, folder: str, stop: threading.Event, ready: threading.Event
-) -> None:
-    loop = asyncio.get_running_loop()
-    agents = Agents(services)
-    # All work on the state runs in one thread, in order, and leaves Faust's loop free to rebalance.
-    executor = ThreadPoolExecutor(1, "agents")
-    failures: list[BaseException] = []
+class _Host:
+    """Keeps the agents' state through the lives of any number of Faust applications."""
 
-    def guarded(step: Callable[..., None], *arguments: Any) -> None:
-        if not failures:
-            try:
-                step(*arguments)
-            except BaseException as error:
-                failures.append(error)
+    def __init__(self, services: Services, stop: threading.Event, ready: threading.Event) -> None:
+        self._services, self._stop, self._ready = services, stop, ready
+        self._agents = Agents(services)
+        # All work on the state runs in one thread, in order, and leaves Faust free to rebalance.
+        self._executor = ThreadPoolExecutor(1, "agents")
+        self._failure: BaseException | None = None
+        self._crashes = 0
 
-    def work(step: Callable[..., None], *arguments: Any) -> "asyncio.Future[None]":
-        return loop.run_in_executor(executor, guarded, step, *arguments)
+    async def run(self) -> None:
+        app = self._wired_app()
+        try:
+            while crash := await self._serve(app):
+                await self._clear_up(app, crash)
+                app = self._wired_app()
+            await self._must(self._agents.save)
+        finally:
+            # Leaving lets others take over at once. Nothing rests on it, so we do not wait long.
+            await _stopped(app, _LEAVE_WITHIN_S)
 
-    app = _new_app(services, folder)
-    audit = app.topic(services.topics["audit"], key_serializer="raw", value_serializer="raw")
+    async def _clear_up(self, app: faust.App, crash: BaseException) -> None:
+        self._ready.clear()
+        self._crashes += 1
+        self._raise_if_hopeless(crash)
+        log.warning("Faust starts again, after %r.", crash)
+        await self._must(self._agents.wait_for_broker)
+        # A client that was left running would keep its partitions, and nobody would read them.
+        if not await _stopped(app, _CLEAR_UP_WITHIN_S):
+            raise UnreachableError(f"Faust would not stop after {crash!r}. Start again.")
+        await asyncio.sleep(self._crashes - 1)
 
-    @app.agent(audit, name="activity")
-    async def activity(stream: faust.StreamT[bytes]) -> None:
-        async for event in stream.events():
-            message = event.message
-            await work(agents.take, message.partition, message.offset, message.value)
+    async def _serve(self, app: faust.App) -> BaseException | None:
+        """Until we are stopped, or Faust crashes."""
+        starting = asyncio.ensure_future(app.start())
+        while not self._stop.is_set():
+            await asyncio.sleep(_TICK_S)
+            await self._must(
+                self._agents.tick, _high_water_marks(app) if self._ready.is_set() else {}
+            )
+            failed_start = starting.exception() if starting.done() else None
+            if crash := app.crash_reason or failed_start or _group_error(app):
+                return crash
+        return None
 
-    @app.on_partitions_assigned.connect
-    async def assigned(*arguments: Any, **_: Any) -> None:
-        _app, places = arguments
-        # Not awaited: loading a large state must not outlast the rebalance.
-        work(agents.assign, {place.partition for place in places}).add_done_callback(
-            lambda _: ready.set()
-        )
+    def _raise_if_hopeless(self, crash: BaseException) -> None:
+        if isinstance(crash, BrokerResponseError):
+            answer = errors.for_code(crash.errno)()
+            if is_refusal(answer):
+                raise answer
+        if self._crashes > _STARTS_IN_VAIN:
+            raise UnreachableError(
+                f"The agents cannot join their group at {self._services.connection.bootstrap}: "
+                f"{crash!r}. A run with AUDITLINE_DEBUG=1 shows more."
+            )
 
-    starting = asyncio.ensure_future(app.start())
-    while not stop.is_set():
-        await asyncio.sleep(_TICK_S)
-        await work(agents.tick, _high_water_marks(app) if ready.is_set() else {})
-        if failures:
-            raise failures[0]
-        if crash := app.crash_reason or (starting.done() and starting.exception()):
-            raise crash
-    await work(agents.save)
-    if failures:
-        raise failures[0]
-    await _leave_group(app)
+    def _wired_app(self) -> faust.App:
+        app, agents = _new_app(self._services), self._agents
+        topic = self._services.topics["audit"]
+
+        @app.agent(app.topic(topic, key_serializer="raw", value_serializer="raw"), name="activity")
+        async def activity(stream: faust.StreamT[bytes]) -> None:
+            async for event in stream.events():
+                message = event.message
+                await self._work(agents.take, message.partition, message.offset, message.value)
+
+        @app.on_partitions_assigned.connect
+        async def assigned(*arguments: Any, **_: Any) -> None:
+            _app, places = arguments
+            self._crashes = 0
+            # Not awaited: loading a large state must not outlast the rebalance.
+            loading = self._work(agents.assign, {place.partition for place in places})
+            loading.add_done_callback(lambda _: self._ready.set())
+
+        return app
+
+    async def _must(self, step: Callable[..., None], *arguments: Any) -> None:
+        await self._work(step, *arguments)
+        if self._failure:
+            raise self._failure
+
+    def _work(self, step: Callable[..., None], *arguments: Any) -> "asyncio.Future[None]":
+        """It never raises into Faust. After a failure, nothing more touches the state."""
+
+        def guarded() -> None:
+            if not self._failure:
+                try:
+                    step(*arguments)
+                except BaseException as error:
+                    self._failure = error
+
+        return asyncio.get_running_loop().run_in_executor(self._executor, guarded)
 
 
-def _new_app(services: Services, folder: str) -> faust.App:
+class _ConsumerOnly(BootStrategy):
+    enable_kafka_producer = False
+
+
+class _App(faust.App):
+    BootStrategy = _ConsumerOnly
+    # Otherwise it would log under this module's name, and pass for ours.
+    logger = logging.getLogger("faust.app")
+
+    def _create_directories(self) -> None:
+        """They are for tables, and we have none."""
+
+
+def _new_app(services: Services) -> faust.App:
     connection, timeout_s = services.connection, services.session_timeout_s
-    return faust.App(
+    return _App(
         f"{services.topics.prefix}.agents",
         broker=[f"kafka://{address}" for address in connection.bootstrap.split(",")],
         broker_credentials=_credentials(services),
@@ -100,7 +172,6 @@ def _new_app(services: Services, folder: str) -> faust.App:
         stream_recovery_delay=0,
         # A rebalance need not wait for acks that mean nothing to us.
         stream_wait_empty=False,
-        datadir=folder,
         table_standby_replicas=0,
         topic_allow_declare=False,
         topic_disable_leader=True,
@@ -129,6 +200,16 @@ def _high_water_marks(app: faust.App) -> dict[int, int]:
         return {}
 
 
-async def _leave_group(app: faust.App) -> None:
-    """Leaving lets others take over at once. Our state is saved, so we do not wait long for it."""
-    await asyncio.wait([asyncio.ensure_future(app.stop())], timeout=5)
+def _group_error(app: Any) -> BaseException | None:
+    client = app.consumer._thread._consumer
+    coordinator = getattr(client, "_coordinator", None)
+    if coordinator is None:
+        return None
+    task = coordinator._coordination_task
+    died = task.exception() if task.done() and not task.cancelled() else None
+    return coordinator._pending_exception or died or None
+
+
+async def _stopped(app: faust.App, timeout_s: float) -> bool:
+    done, _ = await asyncio.wait([asyncio.ensure_future(app.stop())], timeout=timeout_s)
+    return any(not task.exception() for task in done)

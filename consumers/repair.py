@@ -9,10 +9,12 @@ from pipeline import wire
 from pipeline.batches import partition_of
 from pipeline.bus.services import Services
 from pipeline.bus.tail import Record
+from pipeline.events import TIME_US
 from pipeline.evidence.store import Evidence
 from pipeline.findings import Findings, RepairRequest
 from pipeline.rules.catalog import judge_activity
 from pipeline.rules.lens import Lens
+from pipeline.times import DAY_US
 
 
 class Repairs:
@@ -56,26 +58,33 @@ class Repairs:
         for day in self._evidence.days() if requests else ():
             if due := [r for r in requests if r.first_day <= day <= r.last_day]:
                 stamp = self._services.context.log.position
-                findings = self._judge(day, due, self._services.context.log.lens_at(stamp))
+                lens = self._services.context.log.lens_at(stamp)
+                events = self._evidence.activity(day, lens.lookback_us)
+                findings = judge_day(day, events, due, lens, self._services.topics.partitions)
                 if findings.principals:
                     lane = repair_lane(day)
                     send_findings(self._services, self._sender, lane, turn, stamp, findings)
                     self.days_repaired += 1
                 yield
 
-    def _judge(self, day: int, requests: list[RepairRequest], lens: Lens) -> Findings:
-        named = {name for request in requests for name in request.principals or ()}
-        whole = {request.partition for request in requests if request.principals is None}
-        partitions = self._services.topics.partitions
-        active = self._evidence.activity(day).select("principal").unique().collect()["principal"]
-        principals = [p for p in active if p in named or partition_of(p, partitions) in whole]
-        events = self._evidence.activity(day, lens.lookback_us)
-        theirs = events.filter(pl.col("principal").is_in(principals)).collect()
-        cases = judge_activity(theirs, lens, day)
-        return Findings(
-            principals=principals,
-            first_day=day,
-            last_day=day,
-            cases=cases,
-            corrections=[case.id for case in cases],
-        )
+
+def judge_day(
+    day: int, events: pl.LazyFrame, requests: list[RepairRequest], lens: Lens, partitions: int
+) -> Findings:
+    """`events` holds the day and its lookback."""
+    # A request counts only for its own partition: in another, the day may still be open.
+    named = {(r.partition, name) for r in requests for name in r.principals or ()}
+    whole = {r.partition for r in requests if r.principals is None}
+    active = events.filter(day * DAY_US <= TIME_US).select("principal").unique().collect()
+    places = ((partition_of(name, partitions), name) for name in active["principal"])
+    principals = [name for at, name in places if at in whole or (at, name) in named]
+    cases = judge_activity(
+        events.filter(pl.col("principal").is_in(principals)).collect(), lens, day
+    )
+    return Findings(
+        principals=principals,
+        first_day=day,
+        last_day=day,
+        cases=cases,
+        corrections=[case.id for case in cases],
+    )

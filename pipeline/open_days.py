@@ -150,9 +150,11 @@ class OpenDays:
         newest = fresh.group_by("principal").agg(TIME_US.min())
         news_from_us: dict[str, int] = dict(newest.iter_rows())
         again = self._rejudge
-        principals = news_from_us.keys() | again.principals
-        if again.everyone:
-            principals |= set(self.held["principal"].unique())
+        principals = set(news_from_us)
+        if again.everyone or again.principals:
+            # A change reaches other partitions' principals too, and we must not speak for them.
+            ours = set(self.held["principal"].unique())
+            principals |= ours if again.everyone else ours & again.principals
         since_us = min(again.first_us, min(news_from_us.values(), default=NEVER))
         first_day = max(since_us // DAY_US, self._owned_from_day)
         last_day = (self.marks.watermark_us or 0) // DAY_US

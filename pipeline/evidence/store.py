@@ -31,7 +31,7 @@ class Evidence:
         self._writing_for = writing_for
         if found := _UNUSABLE.search(self.url):
             raise InputError(
-                f"Delta Lake cannot keep evidence at {self.url}, because of the {found[0]!r} in it. "
+                f"Delta Lake cannot keep evidence at {self.url}, because of its {found[0]!r}. "
                 "Name another place with --home or --evidence."
             )
 

@@ -61,7 +61,7 @@ def test_garbage_on_any_topic_is_rejected_and_stops_nobody(
     inputs = ["audit", "audit.raw", "context", "findings", "repairs", "alerts", "rejects"]
     roomy = {"max.message.bytes": "9000000"}
     admin.alter_configs([ConfigResource("TOPIC", f"{prefix}.{role}", roomy) for role in inputs])
-    garbage = [None, b"\xff\x00 not JSON", b"[1, 2]", random.Random(1).randbytes(5_000_000)]
+    garbage = [None, b"\xff\x00 not JSON", b"{}", random.Random(1).randbytes(5_000_000)]
 
     def scatter(compression):
         producer = KafkaProducer(

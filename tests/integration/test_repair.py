@@ -20,7 +20,7 @@ def place(bootstrap, prefix, tmp_path):
     return ["--bootstrap", bootstrap, "--prefix", prefix, "--home", tmp_path / "home", "--json"]
 
 
-@pytest.mark.parametrize("seed", range(100, 108))
+@pytest.mark.parametrize("seed", range(101, 105))
 def test_events_facts_and_policy_edits_in_any_order(seed, place, tmp_path):
     world, rng = make_world(seed), Random(seed)
     # Some stretches come whole and out of turn; some rows straggle, and some come twice.

@@ -1,0 +1,1 @@
+"""Reading a live Databricks workspace. `client` and `statements` know nothing of Kafka."""

@@ -1,0 +1,215 @@
+"""Following one region: a round refreshes the context if that is due, then polls each table."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pipeline.bus.services import Services
+from pipeline.context import Context
+from pipeline.errors import AuditlineError, InputError
+from pipeline.times import SECOND_US, iso
+from producers.databricks.catalog import take_catalog
+from producers.databricks.client import Workspace
+from producers.databricks.errors import StoppedError, WorkspaceError
+from producers.databricks.groups import take_groups
+from producers.databricks.poller import Poller
+from producers.databricks.statements import Warehouse
+from producers.databricks.tables import POLLED, Sent
+from producers.live import Feed
+from producers.parsed import Parsed
+from producers.read import EMPTY
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY_S = 5.0
+
+Snapshot = Callable[[Context, int], Sequence[Parsed]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    since_us: int
+    overlap_us: int
+    every_s: float
+    refresh_s: float
+    groups: bool = True
+    once: bool = False
+
+
+class Region:
+    """`run` has a thread to itself. Others read its attributes, and set `is_watched`."""
+
+    def __init__(
+        self,
+        services: Services,
+        plan: Plan,
+        stop: threading.Event,
+        *,
+        profile: str | None = None,
+        warehouse_id: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        self._services, self._plan, self._stop = services, plan, stop
+        self._profile, self._warehouse_id = profile, warehouse_id
+        # Empty until the host is known, where nothing else names the region.
+        self.name = name or (f"databricks/{profile}" if profile else "")
+        # Whether it has read its tables and published its context.
+        self.has_started = False
+        # Whether it reports as a feed. One that never works must not, or a mistyped command
+        # would leave a silent source behind for good.
+        self.is_watched = False
+        # What went wrong in the last round.
+        self.failure: AuditlineError | None = None
+        self._feed: Feed | None = None
+        self._metastore_id: str | None = None
+        self._pollers: list[Poller] = []
+        self._snapshots: dict[str, Snapshot] = {}
+        self._due_at: dict[str, float] = {}
+        self._listed: dict[str, Sent] = {}
+        self._noted: set[str] = set()
+
+    def run(self) -> None:
+        """Raises StoppedError when stopped. A workspace's failures only set `failure`."""
+        retry_s = _FIRST_RETRY_S
+        while True:
+            next_at = time.monotonic() + self._plan.every_s
+            failures = self._round(next_at)
+            if self.failure and self.has_started and not failures:
+                log.info("%s works again.", self.name)
+            self.failure = failures[0] if failures else None
+            if self._plan.once:
+                return
+            if failures:
+                self._pause(min(retry_s, self._plan.every_s))
+                retry_s = min(2 * retry_s, self._plan.every_s)
+            else:
+                retry_s = _FIRST_RETRY_S
+                self._pause(min(next_at, *self._due_at.values()) - time.monotonic())
+
+    def document(self) -> dict[str, Any]:
+        """What this process has sent."""
+        everything = [*self._listed.values(), *(poller.sent for poller in self._pollers)]
+        return {
+            "name": self.name,
+            "metastore_id": self._metastore_id,
+            "tables": [
+                {
+                    "name": poller.table.name,
+                    "sent": poller.sent.rows,
+                    "read_from": iso(poller.first_us),
+                    "read_until": iso(poller.last_us),
+                }
+                for poller in self._pollers
+            ],
+            "listed": {what: sent.rows for what, sent in self._listed.items()},
+            "rejected": sum(sent.rejected for sent in everything),
+            "notes": [note for sent in everything for note in sent.notes],
+            "error": str(self.failure) if self.failure else None,
+        }
+
+    def _round(self, next_at: float) -> list[AuditlineError]:
+        if not self.has_started:
+            try:
+                self._start()
+            except (WorkspaceError, InputError) as error:
+                # Bad usage ends the command, unless other regions have been running for a while.
+                if isinstance(error, InputError) and not self.failure:
+                    raise
+                return [error]
+        due = [what for what, at in self._due_at.items() if at <= time.monotonic()]
+        failures: list[AuditlineError] = []
+        for job in (
+            *(partial(self._refresh, what) for what in due),
+            *(partial(self._poll, poller) for poller in self._pollers),
+            *(partial(self._backfill, poller, next_at) for poller in self._pollers),
+        ):
+            try:
+                job()
+            except WorkspaceError as error:
+                failures.append(error)
+        return failures
+
+    def _start(self) -> None:
+        plan, workspace = self._plan, Workspace(self._profile, self._pause)
+        self.name = self.name or f"databricks/{workspace.host}"
+        warehouse = Warehouse(workspace, self._warehouse_id)
+        metastore_id = self._metastore_id = warehouse.metastore_id
+        self._pollers = [
+            Poller(table, warehouse, self._open_feed(), plan.since_us, plan.overlap_us)
+            for table in POLLED
+        ]
+        for poller in self._pollers:
+            poller.probe()
+        self._snapshots = {"catalog": partial(take_catalog, warehouse)}
+        if plan.groups:
+            self._snapshots["groups"] = lambda known, now_us: [
+                take_groups(workspace, metastore_id, known, now_us)
+            ]
+        for what in self._snapshots:
+            self._refresh(what)
+        self.has_started = self.is_watched = True
+        self._say("Following the metastore %s as %s.", metastore_id, warehouse.principal)
+
+    def _refresh(self, what: str) -> None:
+        context = self._services.context
+        context.catch_up()
+        # Dated from before the listing, so that a change made during it has the last word.
+        pieces = self._snapshots[what](context.latest, _now_us())
+        self._open_feed().publish(pieces)
+        self._due_at[what] = time.monotonic() + self._plan.refresh_s
+        listed = self._listed[what] = Sent()
+        for piece in pieces:
+            if piece.kind != EMPTY:
+                listed.add(Sent(len(piece.listed), len(piece.rejects), piece.notes))
+        self._note(listed)
+
+    def _poll(self, poller: Poller) -> None:
+        rows, rejected = poller.sent.rows, poller.sent.rejected
+        poller.poll(_now_us())
+        rows, rejected = poller.sent.rows - rows, poller.sent.rejected - rejected
+        if rows or rejected:
+            self._say("Sent %d rows of %s, and rejected %d.", rows, poller.table.name, rejected)
+        self._note(poller.sent)
+
+    def _backfill(self, poller: Poller, next_at: float) -> None:
+        """History fills the time between polls, so that a year of it holds up no new event."""
+        while poller.lacks_history:
+            poller.backfill()
+            if not poller.lacks_history:
+                self._say("Read %s back to %s.", poller.table.name, iso(poller.first_us))
+            if not self._plan.once and time.monotonic() >= next_at:
+                return
+
+    def _open_feed(self) -> Feed:
+        self._feed = self._feed or Feed(self._services, self.name, expected=not self._plan.once)
+        return self._feed
+
+    def _pause(self, seconds: float) -> None:
+        """Every wait comes here, so that the heartbeat goes on and a stop is heard."""
+        until = time.monotonic() + seconds
+        while True:
+            if self.is_watched:
+                self._open_feed().save()
+            left_s = until - time.monotonic()
+            if self._stop.wait(min(max(left_s, 0), 1)):
+                raise StoppedError
+            if left_s <= 1:
+                return
+
+    def _say(self, message: str, *values: object) -> None:
+        if not self._plan.once:
+            log.info("%s: " + message, self.name, *values)
+
+    def _note(self, sent: Sent) -> None:
+        for note in sent.notes:
+            if note not in self._noted and not self._plan.once:
+                self._noted.add(note)
+                log.warning("%s: %s", self.name, note)
+
+
+def _now_us() -> int:
+    return int(time.time() * SECOND_US)

@@ -1,0 +1,72 @@
+"""The system tables that are polled. To add one, describe it and list it in POLLED."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import orjson
+
+from pipeline.times import SECOND_US
+from producers.live import Feed
+from producers.parsed import ReadOptions
+from producers.read import read_documents
+
+
+class Page(NamedTuple):
+    # As in a JSON export: structs are objects, null fields are absent, and event_time is in UTC.
+    rows: Sequence[dict[str, Any]]
+    # What rejects call the table.
+    source: str
+    metastore_id: str
+    # False for history, and for rows that an earlier process may have sent.
+    is_news: bool
+
+
+@dataclass
+class Sent:
+    rows: int = 0
+    rejected: int = 0
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, other: "Sent") -> None:
+        self.rows += other.rows
+        self.rejected += other.rejected
+        self.notes = list(dict.fromkeys([*self.notes, *other.notes]))
+
+
+class PolledTable(NamedTuple):
+    """A table with the columns event_time and event_date, to which rows are only added."""
+
+    name: str
+    # It orders the rows of one instant.
+    id_column: str
+    # Returns when Kafka holds the page. After a restart it is given some rows again.
+    publish: Callable[[Feed, Page], Sent]
+
+
+def _publish_audit(feed: Feed, page: Page) -> Sent:
+    documents: dict[str | None, list[tuple[int, bytes | None]]] = {}
+    for number, row in enumerate(page.rows):
+        # Other services' events belong to no metastore, and every region shows the account's.
+        metastore_id = page.metastore_id if row.get("service_name") == "unityCatalog" else None
+        # With no place for a response, a request still under way would count as a success.
+        row.setdefault("response", None)
+        documents.setdefault(metastore_id, []).append((number, orjson.dumps(row)))
+    now_us = int(time.time() * SECOND_US)
+    pieces = [
+        read_documents(some, page.source, ReadOptions(now_us, metastore_id=metastore_id))
+        for metastore_id, some in documents.items()
+    ]
+    sent = Sent()
+    for piece in pieces:
+        # A reject's id includes its line, and a row's place in a page differs at each reading.
+        piece.rejects = [reject._replace(line=0) for reject in piece.rejects]
+        sent.add(Sent(piece.events.height, len(piece.rejects), piece.notes))
+    feed.publish(pieces, is_news=page.is_news)
+    return sent
+
+
+AUDIT = PolledTable("system.access.audit", "event_id", _publish_audit)
+
+POLLED = (AUDIT,)

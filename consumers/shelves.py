@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 import polars as pl
 
 from pipeline.bus.tail import Place
+from pipeline.errors import StaleWriterError
 from pipeline.evidence.table import Table
 from pipeline.times import SECOND_US, from_us
 
@@ -69,6 +70,9 @@ class Shelf(Generic[T]):
     def commit(self) -> None:
         if not self._read:
             return
+        # Delta refuses only commits that our snapshot has not seen, and compacting refreshes it.
+        if any(self.table.offset(str(place)) != self.stored(place) for place in self._read):
+            raise StaleWriterError(f"another archiver has written to {self.table.url}")
         was_full = self.is_full
         items, self._items, self._size = self._items, [], 0
         rows = self._to_rows(items) if items else pl.DataFrame(schema=self.table.layout.schema)

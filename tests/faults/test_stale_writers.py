@@ -1,0 +1,36 @@
+"""An archiver that wakes after another has taken over."""
+
+import pytest
+
+from consumers.shelves import Shelf
+from pipeline.bus.tail import Place
+from pipeline.errors import StaleWriterError
+from pipeline.evidence import layouts, table
+from pipeline.evidence.store import Evidence
+from pipeline.rejects import RejectDocument
+
+PLACE = Place("rejects")
+
+
+def _shelf(folder):
+    return Shelf(Evidence(str(folder), writing_for="topics").rejects, layouts.reject_rows, 100)
+
+
+def _store(shelf, offset):
+    shelf.put(RejectDocument(id=str(offset), file="a.json", line=offset, reason="bad", text=""))
+    shelf.cover(PLACE, offset + 1)
+    shelf.commit()
+
+
+@pytest.mark.parametrize("wakes_into_compaction", [False, True])
+def test_a_woken_archiver_stores_nothing_twice(tmp_path, monkeypatch, wakes_into_compaction):
+    frozen = _shelf(tmp_path)
+    _store(frozen, 0)
+    _store(frozen, 1)
+    _store(_shelf(tmp_path), 2)
+    if wakes_into_compaction:
+        monkeypatch.setattr(table, "_SMALL_FILES", 2)
+        frozen.table.compact()
+    with pytest.raises(StaleWriterError):
+        _store(frozen, 2)
+    assert Evidence(str(tmp_path)).rejects.count() == 3

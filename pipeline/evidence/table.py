@@ -1,5 +1,7 @@
 """One Delta table, whose commits carry the Kafka offsets that they cover."""
 
+import errno
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +26,7 @@ _FORMAT_KEY = "auditline.format"
 _TOPICS_KEY = "auditline.topics"
 _SMALL_FILE_BYTES = 16 << 20
 _SMALL_FILES = 48
+_SPARE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,7 @@ class Table:
         properties = CommitProperties(app_transactions=covered)
         self._files = None
         with _storage_errors(self.url, "write"):
+            _require_room(self.url, int(rows.estimated_size()) // 4 + _SPARE_BYTES)
             write_deltalake(
                 self._delta,
                 rows.select(self.layout.schema.names()),
@@ -185,6 +189,12 @@ class Table:
             compression_level=1,
             column_properties=dict.fromkeys(self.layout.varied, plain),
         )
+
+
+def _require_room(url: str, size: int) -> None:
+    """On a disk that fills under it, delta-rs prints panics and leaves files that nothing lists."""
+    if "://" not in url and (disk := shutil.disk_usage(url)).total and disk.free < size:
+        raise OSError(errno.ENOSPC, "No space left on device")
 
 
 @contextmanager

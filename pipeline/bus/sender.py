@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -17,6 +18,13 @@ _UNCONFIRMED_RECORDS = 5_000
 _LONGEST_MS = 2**31 - 1
 
 
+class _Producer(KafkaProducer):  # type: ignore[misc]
+    def flush(self, timeout: float | None = None) -> None:
+        """Only `close` calls this. A timeout would leave it open, and hide why we are closing."""
+        with suppress(errors.KafkaTimeoutError):
+            super().flush(timeout)
+
+
 def new_producer(connection: Connection, **options: Any) -> Any:
     """Idempotent, and it retries for as long as the broker is away."""
     settings = {
@@ -30,7 +38,7 @@ def new_producer(connection: Connection, **options: Any) -> Any:
         "metrics_enabled": False,
         **options,
     }
-    return patiently(connection, lambda: KafkaProducer(**settings))
+    return patiently(connection, lambda: _Producer(**settings))
 
 
 class Sender:

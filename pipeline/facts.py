@@ -2,7 +2,10 @@
 
 from typing import Literal, NamedTuple
 
-Kind = Literal["grant", "owner", "tag", "member", "mask", "row_filter", "principal", "feed"]
+AccessKind = Literal["grant", "owner", "tag", "member", "mask", "row_filter", "principal"]
+# pipeline/lineage/facts.py says what these hold.
+LineageKind = Literal["flow", "definition", "alias", "rename"]
+Kind = Literal[AccessKind, LineageKind, "feed"]
 Op = Literal["add", "remove", "set", "listed", "loaded"]
 
 

@@ -61,6 +61,11 @@ class Router:
             update={"owner_group": group, "owner_source": source, "severity": severity}
         )
 
+    def owner_of(self, name: str) -> Owner:
+        """Today's owning group of an object."""
+        found = self._object_owner(name, {}, NEVER - 1)
+        return found or (self.context.policy.platform_owner, "platform_owner")
+
     def _severity(self, check: str) -> Severity:
         return self.context.policy.checks.of(check).severity or CHECKS[check].severity
 

@@ -8,6 +8,7 @@ import polars as pl
 
 from pipeline.events import EVENT_SCHEMA
 from pipeline.facts import Fact
+from pipeline.lineage.links import link_frame
 from pipeline.rejects import Reject
 
 # Where `has_id` is false, `event_id` is a hash of the row's content. Staging then numbers the
@@ -37,7 +38,7 @@ class ReadOptions:
 class Parsed:
     """One piece of one file, small enough to hold in memory.
 
-    Each row of the piece is in exactly one of `events`, `listed` and `rejects`.
+    Each row of the piece is in exactly one of `events`, `listed`, `lineage_rows` and `rejects`.
     """
 
     source: str
@@ -50,8 +51,16 @@ class Parsed:
     changes: list[Fact] = field(default_factory=list)
     # For each row of a snapshot, the facts that it states.
     listed: list[tuple[Fact, ...]] = field(default_factory=list)
+    # What lineage rows state, and the renames that audit events state.
+    links: pl.DataFrame = field(default_factory=link_frame)
+    # How many rows or documents of lineage were used. One can state any number of links.
+    lineage_rows: int = 0
     rejects: list[Reject] = field(default_factory=list)
     # Choices made for the user that she should hear of, such as a title row passed over.
     notes: list[str] = field(default_factory=list)
     # How many of the file's stored bytes this piece covers, for the progress bar.
     size: int = 0
+
+    @property
+    def usable_rows(self) -> int:
+        return self.events.height + len(self.listed) + self.lineage_rows

@@ -56,7 +56,7 @@ def asked_evidence(settings: Settings) -> Evidence:
     """An answer from no evidence would look like good news, so that is an error."""
     home = homes.asked_home(settings)
     evidence = Evidence(settings.evidence_in(home))
-    if not (evidence.events.count() or evidence.facts.count()):
+    if not (evidence.events.count() or evidence.facts.count() or evidence.lineage.count()):
         raise InputError(
             f"There is no evidence at {evidence.url}. Run `auditline scan` first, or name the "
             "right place with --home or --evidence."

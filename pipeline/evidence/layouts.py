@@ -9,6 +9,7 @@ from pipeline.casebook import Revision
 from pipeline.events import EVENT_SCHEMA
 from pipeline.evidence.table import Layout
 from pipeline.facts import Fact
+from pipeline.lineage.links import LINK_SCHEMA
 from pipeline.rejects import RejectDocument
 
 MOMENT = pl.Datetime("us", "UTC")
@@ -28,6 +29,9 @@ EVENTS = Layout(
     varied=("event_id", "record"),
 )
 FACTS = Layout("facts", pl.Schema({**_FACT_COLUMNS, "stored_at": MOMENT}), "effective_time")
+LINEAGE = Layout(
+    "lineage", pl.Schema({**LINK_SCHEMA, "load_id": pl.String(), "stored_at": MOMENT}), "last_seen"
+)
 POLICIES = Layout(
     "policies",
     pl.Schema({"position": pl.Int64(), "document": pl.String(), "stored_at": MOMENT}),

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import get_args
 
 import polars as pl
 
@@ -15,6 +16,7 @@ from pipeline.errors import InputError
 from pipeline.events import RULE_SCHEMA, TIME_US
 from pipeline.evidence import layouts
 from pipeline.evidence.table import Layout, Table
+from pipeline.facts import LineageKind
 from pipeline.policy import Policy
 from pipeline.times import DAY_US, day_of, to_us
 
@@ -44,6 +46,10 @@ class Evidence:
         return self._table(layouts.FACTS)
 
     @cached_property
+    def lineage(self) -> Table:
+        return self._table(layouts.LINEAGE)
+
+    @cached_property
     def policies(self) -> Table:
         return self._table(layouts.POLICIES)
 
@@ -68,8 +74,12 @@ class Evidence:
         latest = self.policies.scan().sort("position").select("document").tail(1).collect()
         return Policy.model_validate_json(latest.item()) if latest.height else None
 
-    def context(self) -> Context:
-        return Context(self.policy()).extended(layouts.facts_of(self.facts.scan()))
+    def context(self, *, with_lineage: bool = True) -> Context:
+        """Lineage can be most of the facts by far, so leave it out if it is not needed."""
+        facts = self.facts.scan()
+        if not with_lineage:
+            facts = facts.filter(~pl.col("kind").is_in(get_args(LineageKind)))
+        return Context(self.policy()).extended(layouts.facts_of(facts))
 
     def current_alerts(self) -> list[Alert]:
         is_current = pl.col("revision") == pl.col("revision").max().over("id")

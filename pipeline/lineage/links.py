@@ -1,0 +1,100 @@
+"""A link: one thing that a lineage source states. The same row in batches and in the evidence."""
+
+from collections.abc import Iterable
+from typing import Final, Literal, NamedTuple
+
+import polars as pl
+
+LinkKind = Literal["flow", "use", "alias", "rename", "node"]
+Effect = Literal["direct", "indirect", "masked"]
+
+_MOMENT = pl.Datetime("us", "UTC")
+
+
+class Link(NamedTuple):
+    """What does not apply is "".
+
+    ======  =====================================================================================
+    flow    Data went from `source` to `target`: between columns if both are named, else between
+            datasets. A flow between columns implies the one between their datasets. With only
+            `source_column`, that column shapes the whole target, as a filter or a join key does.
+    use     `entity` read `source` (and `source_column`), or wrote `target`, and that is all we know.
+    alias   `source` is another name, such as the storage path, of the dataset `target`.
+    rename  `source` became `target` at `last_us`.
+    node    `target` exists, with these `properties`; with `target_column`, so does that column.
+    ======  =====================================================================================
+
+    A Unity Catalog table is `catalog.schema.table`, folded. Any other dataset is its source's
+    namespace and name, as in `s3://bucket/key` or `kafka://host:9092/orders`, and so always has
+    `://` in it. Columns are folded to lower case.
+    """
+
+    kind: LinkKind
+    # Who says so: system_table, rest, openlineage, dbt, purview, declared, external or audit.
+    origin: str
+    # None where the source gives no time. Such a link counts as having always held.
+    first_us: int | None
+    last_us: int | None
+    source: str = ""
+    source_column: str = ""
+    target: str = ""
+    target_column: str = ""
+    # table, view, path, topic, model or dataset; "" where the source does not say.
+    source_type: str = ""
+    target_type: str = ""
+    # Whether the value is carried, only shapes the target, or is carried masked.
+    effect: Effect = "direct"
+    # Exactly as the source declares it. Never made up.
+    transform: str = ""
+    # We worked it out from SQL; the source did not state it.
+    derived: bool = False
+    # It is part of the whole definition of the target at `last_us`, as a view's or a dbt model's
+    # is. That ends every earlier defining flow of the same origin and grain into the target.
+    defines: bool = False
+    # job, notebook, dashboard, query or pipeline, and its name or id.
+    entity_type: str = ""
+    entity: str = ""
+    # Who ran it, or who declared the link.
+    actor: str = ""
+    # A JSON object, such as a topic's cluster and source system, or a dataset's owner.
+    properties: str = ""
+
+
+_FLAGS = ("derived", "defines")
+_TIMES = {"first_us": "first_seen", "last_us": "last_seen"}
+
+LINK_SCHEMA: Final = pl.Schema(
+    (_TIMES[name], _MOMENT)
+    if name in _TIMES
+    else (name, pl.Boolean() if name in _FLAGS else pl.String())
+    for name in Link._fields
+)
+_KEY = [name for name in LINK_SCHEMA if name not in _TIMES.values()]
+
+# With this much in one field, a link still fits a Kafka record. Readers reject a longer one.
+MAX_FIELD_BYTES: Final = 200_000
+
+
+def link_frame(links: Iterable[Link] = ()) -> pl.DataFrame:
+    return pl.DataFrame(list(links), schema=LINK_SCHEMA, orient="row")
+
+
+def links_of(frame: pl.DataFrame) -> Iterable[Link]:
+    plain = frame[LINK_SCHEMA.names()].with_columns(pl.col(*_TIMES.values()).dt.epoch("us"))
+    return map(Link._make, plain.iter_rows())
+
+
+def merged(links: pl.DataFrame) -> pl.DataFrame:
+    """Each link once, with the first and last time that it was seen.
+
+    Definitions and renames are events, so those at different times stay apart, and so does a link
+    with no time. Days stay apart too: a name may mean another table after a rename.
+    """
+    is_event = pl.col("defines") | (pl.col("kind") == "rename")
+    last = pl.col("last_seen")
+    moment = pl.when(is_event).then(last).otherwise(last.dt.truncate("1d"))
+    return (
+        links.group_by(*_KEY, moment=moment, maintain_order=True)
+        .agg(pl.col("first_seen").min(), last.max())
+        .select(LINK_SCHEMA.names())
+    )

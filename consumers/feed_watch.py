@@ -9,8 +9,6 @@ from pipeline.context_log import Update
 from pipeline.rules.source_silent import readings_due
 from pipeline.times import MINUTE_US, NEVER, SECOND_US, parse_minutes
 
-_GRACE_S = 20
-
 
 class FeedWatch:
     def __init__(self, services: Services, tail: Tail) -> None:
@@ -18,16 +16,19 @@ class FeedWatch:
         self._board = ProgressBoard(tail, services.topics)
         self._sender = services.sender()
         self._started = self._looked_at = time.monotonic()
+        # After an outage of our own, the inlet's lease takes up to a session timeout to change
+        # hands, and the feeds then need a moment to deliver what has piled up.
+        self._grace_s = 2 * services.session_timeout_s
+        self._every_s = min(HEARTBEAT_S, self._grace_s / 4)
 
     def look(self) -> None:
-        if time.monotonic() - self._looked_at < HEARTBEAT_S:
+        if time.monotonic() - self._looked_at < self._every_s:
             return
         self._looked_at = time.monotonic()
         self._board.catch_up()
         context = self._services.context
         limit_us = parse_minutes(context.latest.policy.checks.source_silent.after) * MINUTE_US
-        # After an outage of our own, the feeds need a moment to deliver what has piled up.
-        if time.monotonic() - self._started < _GRACE_S:
+        if time.monotonic() - self._started < self._grace_s:
             limit_us = NEVER
         now_us = int(time.time() * SECOND_US)
         facts = [

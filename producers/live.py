@@ -1,6 +1,7 @@
 """A live feed's way into Kafka, and its memory of how far it has read."""
 
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from pipeline import batches
@@ -29,6 +30,9 @@ class Feed:
         # What was last saved under this name, by any process.
         self.positions = dict(saved.positions) if saved else {}
         self._heard_at_s = (saved and saved.heard_at_s) or (time.time() if expected else None)
+        # The events, facts and rejects that this object has published, repeats included.
+        self.sent: Counter[str] = Counter()
+        self._stamp = services.context.catch_up()
 
     def publish(self, pieces: Sequence[Parsed], *, is_news: bool = True) -> None:
         """Returns when Kafka holds it all. Publishing the same again adds nothing.
@@ -43,7 +47,8 @@ class Feed:
         if listed or changes:
             context.catch_up()
             facts = news(context.latest, listed, changes).facts
-        stamp = context.publish(self._sender, Update(facts=facts))
+        # Events must also wait for the facts of earlier calls, which we may not have read back.
+        stamp = self._stamp = max(self._stamp, context.publish(self._sender, Update(facts=facts)))
         for piece in pieces:
             for reject in piece.rejects:
                 self._sender.reject(topics, reject)
@@ -51,7 +56,10 @@ class Feed:
             for partition, record in batches.encode(events, topics.partitions, stamp, self.name):
                 self._sender.send(topics["audit"], record, partition=partition)
         self._sender.confirm()
-        if is_news and any(piece.events.height for piece in pieces):
+        count = sum(piece.events.height for piece in pieces)
+        rejected = sum(len(piece.rejects) for piece in pieces)
+        self.sent.update(events=count, facts=len(facts), rejected=rejected)
+        if is_news and count:
             self.heard()
 
     def heard(self) -> None:

@@ -1,0 +1,46 @@
+"""A topic that others write: whether it exists, and whether it is the one that we read before."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kafka import KafkaAdminClient, errors
+
+from pipeline.bus.connection import Connection
+from pipeline.bus.tail import Place
+
+
+class Description(NamedTuple):
+    # Differs when the topic is deleted and made again, or is another cluster's.
+    identity: int
+    places: list[Place]
+
+
+@dataclass(frozen=True)
+class SourceTopic:
+    connection: Connection
+    name: str
+    # Entered around each request, so that a failure can be laid at this cluster's door.
+    explained: Callable[[], AbstractContextManager[None]] = nullcontext
+
+    def describe(self) -> Description | None:
+        """None if there is no such topic. Asks once, and creates nothing."""
+        with closing(KafkaAdminClient(**self.connection.client_options())) as admin:
+            [topic] = admin.describe_topics([self.name])
+            error = errors.for_code(topic["error_code"])
+            if error in (errors.UnknownTopicOrPartitionError, errors.InvalidTopicError):
+                return None
+            if error is not errors.NoError:
+                raise error(self.name)
+            # Brokers before Kafka 2.8, and some services, give topics no id.
+            origin = (
+                topic.get("topic_id")
+                or admin.describe_cluster().get("cluster_id")
+                or self.connection.bootstrap
+            )
+        digest = hashlib.sha256(f"{origin}/{self.name}".encode()).digest()
+        numbers = sorted(partition["partition_index"] for partition in topic["partitions"])
+        # Six bytes, so that any reader of JSON keeps the number exact.
+        return Description(int.from_bytes(digest[:6]), [Place(self.name, n) for n in numbers])

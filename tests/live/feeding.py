@@ -1,0 +1,40 @@
+"""Rows to feed, and what arrived."""
+
+import json
+from datetime import timedelta
+
+from pipeline import batches
+from pipeline.bus.connection import Connection
+from pipeline.bus.tail import Tail
+from tests.worlds import START, audit_row
+
+
+def read(number, **more):
+    time = START + timedelta(seconds=number)
+    return audit_row(f"e{number}", time, "eve@x.io", "getTable", {"full_name_arg": "a.b.c"}) | more
+
+
+def delivered(number):
+    """A row of log delivery, which has no id."""
+    return {
+        "timestamp": int(START.timestamp() + number) * 1_000,
+        "userIdentity": {"email": "eve@x.io"},
+        "serviceName": "unityCatalog",
+        "actionName": "getTable",
+        "requestParams": {"full_name_arg": "a.b.c"},
+        "response": {"statusCode": 200},
+    }
+
+
+def lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+
+
+def ids_sent(bootstrap, prefix):
+    """The id of every event in the audit topic, repeats included."""
+    with Tail(Connection(bootstrap), wait_ms=20) as tail:
+        places = tail.places_of(f"{prefix}.audit")
+        ends = tail.ends(places)
+        tail.start_at(dict.fromkeys(places, 0))
+        frames = [batches.decode(record.value, whole=False).events for record in tail.read_to(ends)]
+    return sorted(event_id for frame in frames for event_id in frame["event_id"])

@@ -123,8 +123,6 @@ class Workspace:
         try:
             return Config(
                 profile=profile,
-                product="auditline",
-                product_version="0.1.0",
                 http_adapter=self._transport,
                 retry_timeout_seconds=1,
                 debug_headers=False,

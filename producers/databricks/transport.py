@@ -4,6 +4,7 @@ The SDK's cannot be interrupted, pass over 500, 502 and 504, and spend five minu
 does not exist. So its transport raises an error of ours, which it does not retry.
 """
 
+import logging
 import time
 from collections.abc import Callable
 from email.utils import parsedate_to_datetime
@@ -25,6 +26,9 @@ _LONGEST_RETRY_AFTER_S = 3_600
 _ATTEMPTS = 4
 # A server that asks us to slow down is there, so it earns more patience.
 _THROTTLED_ATTEMPTS = 10
+
+# Its warning about a malformed header quotes the URL, signature and all.
+logging.getLogger("urllib3.connection").addFilter(lambda record: "url=" not in str(record.msg))
 
 
 class PassingError(Exception):

@@ -1,0 +1,69 @@
+"""Each test meets one of the habits of Faust that consumers/faust_app.py works around."""
+
+import threading
+from contextlib import closing
+
+import pytest
+from kafka import TopicPartition
+from kafka.structs import OffsetAndMetadata
+
+from consumers.faust_app import run_agents
+from pipeline.bus.lease import Lease
+from pipeline.bus.services import Services
+from pipeline.bus.tail import Tail, new_consumer
+from pipeline.errors import UnreachableError
+from tests.faults.outcome import assert_exact, outcome_of
+from tests.faults.rig import TRIPWIRE
+
+
+def test_records_that_faust_has_committed_past_are_still_judged(rig, exports, expected):
+    """The commit stands for a worker that died after it, and before its first checkpoint.
+
+    The events are from long before today, so windows kept by the wall clock would be empty too.
+    """
+    rig.start("replay", *exports.everything).succeed()
+    group = f"{rig.topics.prefix}.agents"
+    with Tail(rig.connection) as tail, closing(new_consumer(rig.connection, group_id=group)) as old:
+        ends = tail.ends(rig.audit)
+        old.commit({TopicPartition(*at): OffsetAndMetadata(n, "", -1) for at, n in ends.items()})
+    rig.worker()
+    rig.finish()
+    assert_exact(outcome_of(rig), expected)
+
+
+def test_a_failed_commit_restarts_faust_and_a_failed_agent_ends_the_worker(rig, exports, expected):
+    worker = rig.worker(module=TRIPWIRE)
+    rig.wait_for_holder("agent/0")
+    worker.arm("faust-commit raise")
+    rig.start("replay", *exports.audit[:8], *exports.context).succeed()
+    rig.wait_for(lambda: "Faust starts again" in worker.output, "Faust to crash")
+    rig.start("replay", *exports.audit[8:16]).succeed()
+    rig.drain()
+    assert worker.output.count("Took over") == rig.topics.partitions, "the state was not kept"
+
+    worker.arm("record-taken raise")
+    worker.must_live = False
+    rig.start("replay", *exports.audit[16:]).succeed()
+    assert worker.wait() == 70, worker.obituary()
+    assert "tripped at record-taken" in worker.output
+    rig.worker()
+    rig.finish()
+    assert_exact(outcome_of(rig), expected)
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        lambda services: run_agents(services, threading.Event(), threading.Event()),
+        lambda services: Lease(services, "alerts").keep(),
+    ],
+    ids=["agents", "lease"],
+)
+@pytest.mark.timeout(60)
+def test_a_group_that_refuses_us_is_an_error_and_not_an_endless_wait(rig, join):
+    with (
+        closing(Services(rig.connection, rig.topics, session_timeout_s=0.5)) as services,
+        pytest.raises(UnreachableError, match="Set AUDITLINE_SESSION_TIMEOUT"),
+        rig.connection.explained(),
+    ):
+        join(services)

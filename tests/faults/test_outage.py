@@ -1,0 +1,94 @@
+"""A broker that goes away is waited for."""
+
+import threading
+import time
+from contextlib import closing
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+
+from consumers import agents
+from pipeline.bus.connection import Connection
+from pipeline.bus.sender import Sender, new_producer
+from pipeline.bus.tail import Place, Tail
+from pipeline.bus.topics import ensure_topics
+from tests.brokers import cluster
+from tests.faults.outcome import assert_exact, outcome_of
+from tests.faults.rig import open_rig
+
+# Longer than the session timeout, and than a request's timeout in the producers.
+OUTAGE_S = 17
+
+
+@pytest.fixture
+def kafka(tmp_path):
+    with cluster(tmp_path / "kafka") as started:
+        yield started
+
+
+class Backlog(threading.Thread):
+    """Tries to send far more than a sender may hold."""
+
+    RECORDS, RECORD_BYTES = 200, 500_000
+
+    def __init__(self, connection, producer, topic):
+        super().__init__(daemon=True)
+        self.accepted = 0
+        self._sender, self._topic = Sender(connection, producer), topic
+
+    def run(self):
+        for _ in range(self.RECORDS):
+            self._sender.send(self._topic, bytes(self.RECORD_BYTES))
+            self.accepted += 1
+        self._sender.confirm()
+
+
+def test_replay_and_worker_outlast_an_outage_in_bounded_memory(tmp_path, kafka, exports, expected):
+    connection = Connection(kafka.bootstrap)
+    place = Place(ensure_topics(connection, "backlog", 1)["findings"])
+    with open_rig(tmp_path, connection) as rig, closing(new_producer(connection)) as producer:
+        producer.partitions_for(place.topic)
+        backlog = Backlog(connection, producer, place.topic)
+        worker = rig.worker()
+        rig.wait_for_holder("agent/0")
+        replay = rig.start("replay", *exports.everything, "--speed", 100_000, "--wait")
+        replay.must_live = True
+        rig.wait_for(lambda: rig.sent() > exports.rows / 10, "events to flow")
+        kafka.kill(1)
+        back_at = time.monotonic() + OUTAGE_S
+        backlog.start()
+        rig.wait_for(lambda: time.monotonic() > back_at, "the outage to end")
+        rig.wait_for(lambda: "Waiting for the Kafka broker" in replay.output, "a word to the user")
+        assert 0 < backlog.accepted * Backlog.RECORD_BYTES < 20 << 20
+
+        kafka.start(1)
+        replay.succeed()
+        backlog.join()
+        assert worker.is_alive
+        rig.finish()
+        assert_exact(outcome_of(rig), expected)
+    with Tail(connection) as tail:
+        assert tail.ends([place]) == {place: Backlog.RECORDS}
+
+
+def test_time_spent_waiting_does_not_put_off_judging_and_saving(monkeypatch):
+    clock, done = SimpleNamespace(now=0), []
+
+    def stalled(step):
+        def wait_an_hour():
+            clock.now += 3_600
+            done.append(step)
+
+        return wait_an_hour
+
+    partition = Mock(next_offset=0, flush=stalled("judge"), checkpoint=stalled("save"))
+    monkeypatch.setattr(agents, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    for name in ("Tail", "Checkpoints", "Partition"):
+        monkeypatch.setattr(agents, name, Mock(return_value=partition))
+    owner = agents.Agents(Mock())
+    owner.assign({0})
+    for _ in range(2):
+        clock.now += 60
+        owner.tick({})
+    assert done == ["judge", "save"] * 2

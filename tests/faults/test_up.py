@@ -1,0 +1,42 @@
+import signal
+
+import psutil
+
+from tests.faults.rig import Launcher
+
+
+def _is_running(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _workers(up):
+    children = psutil.Process(up.pid).children()
+    return [child for child in children if _is_running(child) and "worker" in child.cmdline()]
+
+
+def test_up_restarts_a_killed_worker_and_leaves_nothing_after_ctrl_c(tmp_path, exports):
+    launcher = Launcher(tmp_path, {"home": tmp_path / "home", "session_timeout": 3})
+    try:
+        up = launcher.start("up")
+        up.must_live = True
+        launcher.wait_for(lambda: "Took over" in up.output, "the first worker")
+        (first,) = _workers(up)
+        first.kill()
+
+        replay = launcher.start("replay", exports.audit[0], "--wait")
+        replay.succeed()
+        assert "ended with status -9, and is started again" in up.output
+        (second,) = _workers(up)
+        assert second.pid != first.pid
+
+        family = psutil.Process(up.pid).children(recursive=True)
+        assert "java" in [process.name() for process in family]
+        up.send(signal.SIGINT)
+        up.succeed()
+        launcher.wait_for(lambda: not any(map(_is_running, family)), "its processes to end")
+        assert "Stopping without" not in up.output
+    finally:
+        launcher.close()

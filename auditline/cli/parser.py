@@ -1,15 +1,23 @@
 """Every command and option."""
 
 import argparse
-from collections.abc import Callable
 from typing import Any
 
 from auditline import __version__
+from auditline.cli.arguments import (
+    Parser,
+    add_command,
+    add_family,
+    add_reading,
+    add_settings,
+    add_strict,
+    between,
+    positive,
+)
+from auditline.cli.lineage_parser import add_lineage_commands
 
 PARTS = ("agents", "alerts", "archiver", "relay")
 STATES = ("open", "acknowledged", "resolved", "suppressed", "withdrawn")
-
-Parser = argparse.ArgumentParser
 
 _EPILOG = """\
 exit status: 0 nothing found; 1 a check failed; 2 bad usage, policy or input;
@@ -25,59 +33,52 @@ def build_parser() -> Parser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"auditline {__version__}")
-    _settings(parser)
+    add_settings(parser)
     parser.set_defaults(json=False)
     commands = parser.add_subparsers(metavar="COMMAND")
     _file_commands(commands)
     _serving_commands(commands)
     _follow_commands(commands)
     _questions(commands)
+    add_lineage_commands(commands)
     _policy_commands(commands)
     return parser
 
 
-def _command(
-    commands: Any, name: str, run: str, does: str, *groups: Callable[[Parser], None]
-) -> Parser:
-    parser: Parser = commands.add_parser(name, help=does, description=does, allow_abbrev=False)
-    parser.set_defaults(run=run)
-    for add in (*groups, _settings):
-        add(parser)
-    return parser
-
-
-def _family(commands: Any, name: str, does: str) -> Any:
-    parser = commands.add_parser(name, help=does, description=does, allow_abbrev=False)
-    _settings(parser)
-    return parser.add_subparsers(metavar="COMMAND", required=True)
-
-
 def _file_commands(commands: Any) -> None:
-    demo = _command(commands, "demo", "demo:demo", "run a made-up company with planted incidents")
+    demo = add_command(
+        commands, "demo", "demo:demo", "run a made-up company with planted incidents"
+    )
     demo.add_argument("--seed", type=int, default=7, help="varies the company's ordinary work")
     does = "replay exports through Kafka and report"
-    _command(commands, "scan", "files:scan", does, _paths, _strict, _speed, _reading)
+    add_command(commands, "scan", "files:scan", does, _paths, add_strict, _speed, add_reading)
     does = "the same report in one process, from exports or else the evidence"
-    _command(commands, "backtest", "files:backtest", does, _optional_paths, _strict, _reading)
+    add_command(
+        commands, "backtest", "files:backtest", does, _optional_paths, add_strict, add_reading
+    )
     does = "show what is recognised in each file"
-    inspect = _command(commands, "inspect", "inspection:inspect", does, _paths, _strict, _reading)
+    inspect = add_command(
+        commands, "inspect", "inspection:inspect", does, _paths, add_strict, add_reading
+    )
     inspect.add_argument("--rows", action="store_true", help="print the events as JSON Lines")
     does = "draft a commented policy from exports"
-    init = _command(commands, "init", "drafting:init", does, _optional_paths, _reading)
+    init = add_command(commands, "init", "drafting:init", does, _optional_paths, add_reading)
     init.add_argument("--output", "-o", metavar="FILE", help="default auditline.yaml; - prints it")
     init.add_argument("--force", action="store_true", help="replace the file if it exists")
     does = "send exports to Kafka, for running workers"
-    replay = _command(commands, "replay", "files:replay", does, _paths, _strict, _speed, _reading)
+    replay = add_command(
+        commands, "replay", "files:replay", does, _paths, add_strict, _speed, add_reading
+    )
     replay.add_argument("--wait", action="store_true", help="until alerts and evidence cover them")
 
 
 def _serving_commands(commands: Any) -> None:
     does = "run the broker, if needed, and workers until stopped"
-    up = _command(commands, "up", "serving:up", does, _working)
-    up.add_argument("--broker-port", type=_between(1, 65_535), help="of the embedded broker")
-    up.add_argument("--workers", type=_between(1, 64), default=1, metavar="N")
-    broker = _command(commands, "broker", "serving:broker", "run the embedded broker", _port)
-    worker = _command(commands, "worker", "serving:worker", "run one worker", _working)
+    up = add_command(commands, "up", "serving:up", does, _working)
+    up.add_argument("--broker-port", type=between(1, 65_535), help="of the embedded broker")
+    up.add_argument("--workers", type=between(1, 64), default=1, metavar="N")
+    broker = add_command(commands, "broker", "serving:broker", "run the embedded broker", _port)
+    worker = add_command(commands, "worker", "serving:worker", "run one worker", _working)
     worker.add_argument(
         "--only", choices=PARTS, action="append", help="run only this part; may be repeated"
     )
@@ -88,10 +89,10 @@ def _serving_commands(commands: Any) -> None:
 
 
 def _follow_commands(commands: Any) -> None:
-    follow = _family(commands, "follow", "feed the pipeline from a live source, until stopped")
+    follow = add_family(commands, "follow", "feed the pipeline from a live source, until stopped")
 
     does = "poll the system tables of one or more Databricks regions"
-    databricks = _command(follow, "databricks", "follow_databricks:follow", does, _following)
+    databricks = add_command(follow, "databricks", "follow_databricks:follow", does, _following)
     databricks.add_argument(
         "--profile",
         action="append",
@@ -107,7 +108,7 @@ def _follow_commands(commands: Any) -> None:
     )
     databricks.add_argument("--since", default="7d", help="a time, or a length back (default 7d)")
     databricks.add_argument("--overlap", default="4h", help="read again for late rows (default 4h)")
-    databricks.add_argument("--every", type=_positive, default=300, metavar="SECONDS")
+    databricks.add_argument("--every", type=positive, default=300, metavar="SECONDS")
     databricks.add_argument(
         "--refresh", default="6h", help="how often to take grants, owners, tags and groups"
     )
@@ -116,7 +117,7 @@ def _follow_commands(commands: Any) -> None:
     )
 
     does = "read a topic of JSON events or Event Hubs envelopes"
-    kafka = _command(follow, "kafka", "follow_kafka:follow", does, _following, _reading)
+    kafka = add_command(follow, "kafka", "follow_kafka:follow", does, _following, add_reading)
     kafka.add_argument("topic")
     kafka.add_argument("--source-bootstrap", metavar="HOST:PORT", help="if on another cluster")
     kafka.add_argument(
@@ -127,9 +128,9 @@ def _follow_commands(commands: Any) -> None:
     )
 
     does = "read new and changed files in a log delivery tree"
-    folder = _command(follow, "folder", "follow_folder:follow", does, _following, _reading)
+    folder = add_command(follow, "folder", "follow_folder:follow", does, _following, add_reading)
     folder.add_argument("path", metavar="PATH", help="a folder, or an s3://, abfss:// or gs:// URL")
-    folder.add_argument("--every", type=_positive, default=5, metavar="SECONDS")
+    folder.add_argument("--every", type=positive, default=5, metavar="SECONDS")
 
 
 def _following(parser: Parser) -> None:
@@ -139,51 +140,32 @@ def _following(parser: Parser) -> None:
 
 
 def _questions(commands: Any) -> None:
-    _command(commands, "status", "watching:status", "lag, watermarks, rejects and late events")
-    reads = _command(commands, "reads", "questions:reads", "rolling read counts by principal")
+    add_command(commands, "status", "watching:status", "lag, watermarks, rejects and late events")
+    reads = add_command(commands, "reads", "questions:reads", "rolling read counts by principal")
     reads.add_argument("--window", default="1h", help="such as 5m, 1h or 24h (default 1h)")
     reads.add_argument("--principal")
     reads.add_argument("--as-of", metavar="TIME", help="the window's end (default: newest event)")
-    alerts = _family(commands, "alerts", "list, show or follow alerts")
-    listing = _command(alerts, "list", "questions:list_alerts", "each alert's current revision")
+    alerts = add_family(commands, "alerts", "list, show or follow alerts")
+    listing = add_command(alerts, "list", "questions:list_alerts", "each alert's current revision")
     listing.add_argument("--state", choices=STATES)
     for name in ("--check", "--owner", "--principal", "--object"):
         listing.add_argument(name)
-    show = _command(alerts, "show", "questions:show_alert", "one alert, its events and history")
+    show = add_command(alerts, "show", "questions:show_alert", "one alert, its events and history")
     show.add_argument("id", help="the alert's id, or the start of it")
-    tail = _command(alerts, "tail", "watching:tail", "print alerts as they are raised")
+    tail = add_command(alerts, "tail", "watching:tail", "print alerts as they are raised")
     tail.add_argument("--from-start", action="store_true", help="begin with those already raised")
 
 
 def _policy_commands(commands: Any) -> None:
-    policy = _family(commands, "policy", "check or publish the policy")
+    policy = add_family(commands, "policy", "check or publish the policy")
     for name, does in (
         ("validate", "check a policy file"),
         ("publish", "make a policy the one in force, with no restart"),
     ):
-        command = _command(policy, name, f"policy:{name}", does)
+        command = add_command(policy, name, f"policy:{name}", does)
         command.add_argument("file", nargs="?", help="default: --policy, else auditline.yaml")
-    schema = _command(commands, "schema", "policy:schema", "print a format's JSON Schema")
+    schema = add_command(commands, "schema", "policy:schema", "print a format's JSON Schema")
     schema.add_argument("format", choices=("policy", "alert"))
-
-
-def _settings(parser: Parser) -> None:
-    """These may come before or after the command, so no level may overwrite another's."""
-    group = parser.add_argument_group("settings (each is also a variable, as in AUDITLINE_HOME)")
-    for name, value, meaning in (
-        ("--home", "DIR", "where evidence, rejects and the embedded broker's data are kept"),
-        ("--evidence", "URL", "the evidence store, if not in the home"),
-        ("--policy", "FILE", "default: auditline.yaml, else the one last used in this home"),
-        ("--bootstrap", "HOST:PORT", "a Kafka cluster, in place of the embedded broker"),
-        ("--prefix", "NAME", "starts every topic and group name (default auditline)"),
-        ("--partitions", "N", "used when the topics are created (default 4)"),
-        ("--settings", "FILE", "a file of AUDITLINE_NAME=value lines"),
-        ("--log-format", "text|json", "of what is logged to standard error"),
-    ):
-        group.add_argument(name, metavar=value, help=meaning, default=argparse.SUPPRESS)
-    parser.add_argument(
-        "--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON document"
-    )
 
 
 _PATH_HELP = "files, folders, globs or URLs of audit events, grants, owners, tags and groups"
@@ -197,59 +179,19 @@ def _optional_paths(parser: Parser) -> None:
     parser.add_argument("paths", nargs="*", metavar="PATH", help=_PATH_HELP)
 
 
-def _strict(parser: Parser) -> None:
-    parser.add_argument(
-        "--strict", action="store_true", help="exit 2 on a rejected row or an unknown check"
-    )
-
-
 def _speed(parser: Parser) -> None:
-    parser.add_argument("--speed", type=_positive, metavar="X", help="event seconds a second")
-
-
-def _reading(parser: Parser) -> None:
-    group = parser.add_argument_group("reading files")
-    group.add_argument("--as-of", metavar="TIME", help="the time of snapshots that have none")
-    group.add_argument("--timezone", default="UTC", metavar="ZONE", help="of times that name none")
-    group.add_argument("--date-order", choices=("dmy", "mdy"), help="for dates like 03/04/2026")
-    group.add_argument(
-        "--column",
-        action="append",
-        default=[],
-        metavar="NAME=HEADER",
-        help="which header holds one of our columns; may be repeated",
-    )
-    group.add_argument("--assume-action", metavar="ACTION", help="for a file with no action column")
-    group.add_argument("--metastore", metavar="ID", help="of rows that name none")
+    parser.add_argument("--speed", type=positive, metavar="X", help="event seconds a second")
 
 
 def _port(parser: Parser) -> None:
-    parser.add_argument("--port", type=_between(1, 65_535), help="of the embedded broker")
+    parser.add_argument("--port", type=between(1, 65_535), help="of the embedded broker")
 
 
 def _working(parser: Parser) -> None:
     parser.add_argument(
-        "--metrics-port", type=_between(0, 65_535), help="serve /metrics, /healthz and /readyz"
+        "--metrics-port", type=between(0, 65_535), help="serve /metrics, /healthz and /readyz"
     )
     parser.add_argument("--metrics-host", default="127.0.0.1", help="default 127.0.0.1")
     parser.add_argument(
         "--skip-expired", action="store_true", help="go on past records that expired unread"
     )
-
-
-def _between(least: int, most: int) -> Callable[[str], int]:
-    def number(text: str) -> int:
-        if not (text.isdecimal() and least <= int(text) <= most):
-            raise argparse.ArgumentTypeError(f"give a whole number from {least} to {most}")
-        return int(text)
-
-    return number
-
-
-def _positive(text: str) -> float:
-    try:
-        if 0 < float(text) < float("inf"):
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError("give a number above 0, such as 3600")

@@ -1,5 +1,6 @@
 """Reading partitions from offsets that we keep ourselves, outside any consumer group."""
 
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import Any, NamedTuple, Self
@@ -12,6 +13,9 @@ from pipeline.errors import InputError
 from pipeline.rejects import Reject
 
 _REQUEST_MS = 5_000
+# A fetch returns as soon as there is a record, so on a quiet topic a long wait only saves requests.
+_QUIET_AFTER_S = 3
+_QUIET_WAIT_MS = 2_000
 
 
 class Place(NamedTuple):
@@ -65,9 +69,11 @@ class Tail:
     """For one thread. Sees only committed records."""
 
     def __init__(self, connection: Connection, *, wait_ms: int = 500) -> None:
-        """A request for offsets can queue behind a fetch for as long as `wait_ms`."""
+        """A request for offsets can queue behind a fetch for `wait_ms`, or 2 s on quiet topics."""
         self._connection = connection
         self._consumer = new_consumer(connection, fetch_max_wait_ms=wait_ms)
+        self._wait_ms = wait_ms
+        self._heard_at = time.monotonic()
         self.positions: dict[Place, int] = {}
 
     def __enter__(self) -> Self:
@@ -84,12 +90,17 @@ class Tail:
     def start_at(self, positions: Mapping[Place, int]) -> None:
         """Read these partitions from now on, and no others."""
         self.positions = dict(positions)
+        self._heard_at = time.monotonic()
         self._consumer.assign([TopicPartition(*place) for place in positions])
         for place, offset in positions.items():
             self._consumer.seek(TopicPartition(*place), offset)
 
     def read(self, timeout_s: float) -> list[Record]:
         """Whatever has arrived. `positions` then points past it, and past transaction markers."""
+        quiet = time.monotonic() - self._heard_at > _QUIET_AFTER_S
+        self._consumer._fetcher.config["fetch_max_wait_ms"] = (
+            _QUIET_WAIT_MS if quiet else self._wait_ms
+        )
         try:
             fetched = self._consumer.poll(timeout_ms=int(timeout_s * 1_000))
         except errors.OffsetOutOfRangeError as error:
@@ -102,13 +113,14 @@ class Tail:
         ]
         for record in records:
             self.positions[record.place] = record.offset + 1
+            self._heard_at = time.monotonic()
         for place, known in self.positions.items():
             self.positions[place] = max(known, self._position(place))
         return records
 
     def read_to(self, ends: Mapping[Place, int]) -> Iterator[Record]:
         """Records until each partition is at its end. Later ones may come too."""
-        patience = Patience(self._connection)
+        patience, self._heard_at = Patience(self._connection), time.monotonic()
         while any(self.positions[place] < end for place, end in ends.items()):
             if records := self.read(0.1):
                 yield from records

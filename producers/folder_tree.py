@@ -168,7 +168,7 @@ class StoreTree(Tree):
             for info in infos
             if info.is_file
         }
-        ours = tuple(f"{place}/" for place in self._left_out - {self.address})
+        ours = tuple(f"{at}/" for at in self._left_out if at.startswith(f"{self.address}/"))
         names = {key: name for key in found if not (name := self.name_of(key)).startswith(ours)}
         mark = f"/{DELTA_LOG}/"
         tables = {name.partition(mark)[0] for name in names.values() if mark in name}

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from auditline.cli import common, feeds
 from auditline.settings import Settings
-from auditline.terminal import say
+from auditline.terminal import plain, say
 from producers.folder import FolderFollower
 from producers.folder_ledger import Ledger
 from producers.folder_tree import open_tree
@@ -38,7 +38,7 @@ def follow(options: Namespace, settings: Settings) -> int:
                 follower.poll()
             else:
                 follower.run(options.every)
-        waiting = follower.waiting()
+        waiting = [plain(file) for file in follower.waiting()]
         feeds.report(options, feed, files=follower.files_read, waiting=waiting)
         if not options.json:
             say(f"Files read: {follower.files_read:,}.")

@@ -18,6 +18,7 @@ from tests.faults.rig import TRIPWIRE, Process, Rig
 # Every part has two bidders, so there is always a successor, and a part can die without the rest.
 _FLEET = (("agents", "alerts", "relay"), ("agents", "archiver"), ("alerts", "archiver", "relay"))
 _FLOW_S = 2
+_STEP_WITHIN_S = 15
 
 
 class Fault(NamedTuple):
@@ -85,6 +86,8 @@ class Storm:
         self._older, self._newer = deque(exports.audit[:split]), deque(exports.audit[split:])
         self._fleet: list[Process] = []
         self._down: int | None = None
+        # How many events must be sent before the present replay is held back.
+        self._enough = 0
 
     def run(self, faults: Sequence[Fault]) -> None:
         """A fault that comes too late for its export is tried again on the next."""
@@ -116,8 +119,8 @@ class Storm:
         part = fault.victim if fault.victim in ("alerts", "archiver") else part
         if fault.victim == "broker":
             self._restore_broker()
-        cue = rig.sent(exactly=True) + rows * self._chance.uniform(0.05, 0.4)
-        end = rig.sent() + rows
+        cue = rig.sent(exactly=True) + rows * self._chance.uniform(0.05, 0.3)
+        end, self._enough = rig.sent() + rows, rig.sent() + rows // 2
         rig.wait_for_holder(part)
         replay = rig.start("replay", export, "--speed", span_s / _FLOW_S)
         rig.wait_for(lambda: rig.sent() >= cue or replay.popen.poll(), "events to flow")
@@ -165,11 +168,12 @@ class Storm:
         return True
 
     def _hold_back(self, replay: Process, is_done: Callable[[], bool]) -> None:
-        """Let a little more through, then keep the replay from finishing until the step comes."""
-        rig, started, sent = self._rig, time.monotonic(), self._rig.sent()
-        rig.wait_for(lambda: is_done() or rig.sent() > sent or not replay.is_alive, "more events")
+        """Let more events through, but keep the replay from finishing until the step comes."""
+        rig, deadline = self._rig, time.monotonic() + _STEP_WITHIN_S
+        more = max(self._enough, rig.sent() + 1)
+        rig.wait_for(lambda: is_done() or rig.sent() >= more or not replay.is_alive, "more events")
         replay.send(signal.SIGSTOP)
-        rig.wait_for(lambda: is_done() or time.monotonic() - started > 8, "the step")
+        rig.wait_for(lambda: is_done() or time.monotonic() > deadline, "the step")
 
     def _follow_up(self, fault: Fault, victim: Process, part: str, replay: Process) -> None:
         rig = self._rig

@@ -72,6 +72,20 @@ def test_replay_and_worker_outlast_an_outage_in_bounded_memory(tmp_path, kafka, 
         assert tail.ends([place]) == {place: Backlog.RECORDS}
 
 
+@pytest.mark.timeout(180)
+def test_a_sender_finds_the_successor_of_a_dead_leader(tmp_path):
+    with cluster(tmp_path, nodes=3) as kafka:
+        connection = Connection(kafka.bootstrap)
+        topic = ensure_topics(connection, "three", 1)["findings"]
+        with closing(new_producer(connection)) as producer:
+            sender = Sender(connection, producer)
+            sender.deliver(topic, [b"before"])
+            with connection.admin() as admin:
+                (partition,) = admin.describe_topics([topic])[0]["partitions"]
+            kafka.kill(partition["leader_id"])
+            assert sender.deliver(topic, [b"after"]) == range(1, 2)
+
+
 def test_time_spent_waiting_does_not_put_off_judging_and_saving(monkeypatch):
     clock, done = SimpleNamespace(now=0), []
 

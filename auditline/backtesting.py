@@ -13,6 +13,7 @@ from pipeline.context import Context
 from pipeline.coverage import Coverage
 from pipeline.events import IDENTITY
 from pipeline.evidence.store import Evidence
+from pipeline.lineage.facts import lineage_news
 from pipeline.open_days import OpenDays
 from pipeline.policy import Policy
 from pipeline.rules.lens import Lens
@@ -44,6 +45,7 @@ def judge(frames: Iterable[pl.DataFrame], context: Context) -> list[Alert]:
 
 def backtest_load(load: Load, policy: Policy) -> Report:
     facts, duplicate_rows = news(Context(policy), load.listed, load.changes)
+    facts += lineage_news(Context(), load.links)
     context, coverage = Context(policy).extended(facts), Coverage()
 
     def each_event_once() -> Iterator[pl.DataFrame]:

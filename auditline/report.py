@@ -89,6 +89,8 @@ def print_alert(alert: dict[str, Any]) -> None:
     title = f"{alert['severity'].upper():<8}  {plain(alert['check'])}{state}"
     print(f"\n{styled(title, 'heading')}  {plain(alert['id'])}")
     say(alert["summary"], indent=2)
+    if path := alert["details"].get("lineage_path"):
+        say(f"path   {' > '.join(path)}", indent=2, hang=7)
     if alert["details"].get("evidence_kind") == "metadata":
         say("Rests on getTable alone, which shows only that metadata was fetched.", indent=2)
     if first := alert["first_event_time"]:

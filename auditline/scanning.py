@@ -44,8 +44,11 @@ def drain(services: Services, evidence_url: str) -> Evidence | None:
 
 
 def duplicate_events(evidence: Evidence, load: Load) -> int:
+    """Lineage rows merge into links, so they count as duplicates only if none was news."""
     sent = load.staging.events
-    return sent and sent - evidence.events_of_load(load.id, load.first_us, load.last_us)
+    events = sent and sent - evidence.events_of_load(load.id, load.first_us, load.last_us)
+    repeated = load.lineage_rows and load.links.height and not evidence.has_links_of_load(load.id)
+    return events + (load.lineage_rows if repeated else 0)
 
 
 def scan(

@@ -45,7 +45,7 @@ class Settings:
     @classmethod
     def gather(cls, options: Mapping[str, object]) -> "Settings":
         named_file = options.get("settings") or os.environ.get("AUDITLINE_SETTINGS")
-        given = _read_file(Path(str(named_file))) if named_file else {}
+        given = read_settings_file(Path(str(named_file))) if named_file else {}
         for name in NAMES:
             if options.get(name) is not None:
                 given[name] = str(options[name])
@@ -132,7 +132,7 @@ def variable(name: str) -> str:
     return f"AUDITLINE_{name.upper()}"
 
 
-def _read_file(path: Path) -> dict[str, str]:
+def read_settings_file(path: Path) -> dict[str, str]:
     try:
         with path.open(encoding="utf-8-sig") as stream:
             values = dotenv_values(stream=stream, interpolate=False)

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from pipeline.bus.progress import FEED, HEARTBEAT_S, INLET, Progress, ProgressBoard
+from pipeline.bus.progress import FEED, HEARTBEAT_S, INLETS, Progress, ProgressBoard
 from pipeline.bus.tail import Place, Tail
 from pipeline.bus.topics import Topics
 from pipeline.times import iso
@@ -14,13 +14,13 @@ _SILENT_AFTER_S = 4 * HEARTBEAT_S
 def status(board: ProgressBoard, offsets: Tail, topics: Topics) -> dict[str, Any]:
     context, rejects = Place(topics["context"]), Place(topics["rejects"])
     audit = [Place(topics["audit"], number) for number in range(topics.partitions)]
-    alerts = Place(topics["alerts"])
+    alerts, lineage = Place(topics["alerts"]), Place(topics["lineage"])
     inputs = {
         **{part: [] for part in sorted(board.parts) if part.startswith(FEED)},
-        FEED + INLET: offsets.places_of(topics["audit.raw"]),
+        **{FEED + feed: offsets.places_of(topics[role]) for feed, role in INLETS.items()},
         **{f"agent/{place.partition}": [place, context] for place in audit},
         "alerts": [Place(topics["findings"]), context],
-        "archiver": [*audit, context, alerts, rejects, Place(topics["repairs"])],
+        "archiver": [*audit, context, alerts, rejects, lineage, Place(topics["repairs"])],
     }
     ends = offsets.ends({place for places in inputs.values() for place in places})
     parts: list[dict[str, Any]] = []

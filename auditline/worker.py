@@ -11,6 +11,7 @@ from consumers.alert_consumer import run_alert_consumer
 from consumers.archiver import run_archiver
 from consumers.faust_app import run_agents
 from pipeline.bus.lease import InOffice, Lease
+from pipeline.bus.progress import INLET, LINEAGE_INLET
 from pipeline.bus.services import Services
 from producers.relay import run_relay
 
@@ -30,10 +31,11 @@ class Worker:
         leased: dict[str, Callable[[InOffice], None]] = {
             "alerts": partial(run_alert_consumer, services),
             "archiver": partial(run_archiver, services, evidence_url),
-            "relay": partial(run_relay, services),
+            "relay": partial(run_relay, services, INLET),
+            "lineage-relay": partial(run_relay, services, LINEAGE_INLET),
         }
         self._jobs: dict[str, Callable[[], None]] = {}
-        for name in leased.keys() & set(parts):
+        for name in (name for name in leased if name.removeprefix("lineage-") in parts):
             lease = Lease(services, name)
             self._jobs[f"{name}-lease"] = lease.keep
             self._jobs[name] = partial(lease.serve, leased[name], stop)

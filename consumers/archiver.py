@@ -1,4 +1,4 @@
-"""Commits every event, fact, policy, alert revision and reject to the evidence, once."""
+"""Commits every event, link, fact, policy, alert revision and reject to the evidence, once."""
 
 import time
 from typing import Any, TypeVar
@@ -19,6 +19,8 @@ from pipeline.context_log import Entry
 from pipeline.events import time_span, unseen
 from pipeline.evidence import layouts
 from pipeline.evidence.store import Evidence
+from pipeline.lineage import batches as link_batches
+from pipeline.lineage.links import LINK_SCHEMA
 from pipeline.rejects import RejectDocument
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -50,6 +52,7 @@ class Archiver:
         self._sender = services.sender()
         self._reporter = Reporter(self._sender, services.topics)
         self._events = Shelf(evidence.events, self._new_events, _EVENT_BYTES)
+        self._lineage = Shelf(evidence.lineage, self._new_links, _EVENT_BYTES)
         self._facts = Shelf(evidence.facts, self._new_facts, _ROWS)
         self._policies = Shelf(evidence.policies, _policy_rows, _ROWS)
         self._alerts = Shelf(evidence.alerts, layouts.alert_rows, _ROWS)
@@ -57,6 +60,7 @@ class Archiver:
         self._context = services.context.place
         self._shelf_of: dict[Place, Shelf[Any]] = {
             **dict.fromkeys(services.audit_places, self._events),
+            services.place("lineage"): self._lineage,
             services.place("alerts"): self._alerts,
             services.place("rejects"): self._rejects,
         }
@@ -98,7 +102,7 @@ class Archiver:
         self.report()
 
     def commit(self, *, everything: bool = False) -> None:
-        for shelf in (self._policies, self._facts, self._events, self._alerts, self._rejects):
+        for shelf in dict.fromkeys((self._policies, self._facts, *self._shelf_of.values())):
             if everything or shelf.is_due:
                 # No offset may pass a bad record before its reject is safe.
                 self._sender.confirm()
@@ -125,6 +129,9 @@ class Archiver:
             if batch.events.height:
                 size = int(batch.events.estimated_size())
                 self._events.put(batch.events.with_columns(load_id=pl.lit(batch.load)), size)
+        elif shelf is self._lineage:
+            links = link_batches.decode(record.value)
+            self._lineage.put(links, int(links.estimated_size()))
         elif shelf is self._alerts:
             correction = any(name == CORRECTION_HEADER for name, _ in record.headers)
             self._alerts.put(Revision(_parsed(Alert, record, "an alert"), correction))
@@ -156,6 +163,13 @@ class Archiver:
             unseen(day, self._evidence.events.scan(*time_span(day)))
             for day in events.partition_by("event_date")
         )
+
+    def _new_links(self, frames: list[pl.DataFrame]) -> pl.DataFrame:
+        key = LINK_SCHEMA.names()
+        links = pl.concat(frames).unique(key, keep="first", maintain_order=True)
+        ends = [pl.col(end).is_in(links[end].unique().implode()) for end in ("source", "target")]
+        known = self._evidence.lineage.scan().filter(ends).select(key).collect()
+        return links.join(known, on=key, how="anti", nulls_equal=True)
 
     def _new_facts(self, entries: list[Entry]) -> pl.DataFrame:
         known = self._services.context.log.context_at(self._facts.stored(self._context))

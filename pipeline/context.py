@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from pipeline import names
 from pipeline.facts import Fact, Kind
@@ -24,6 +24,8 @@ class Context:
         self.policy = policy or Policy()
         self._by_kind = by_kind or {}
         self._holdings: dict[tuple[Kind, str, str], list[Holding]] = {}
+        # For what is costly to work out from a context, and is wanted in several places.
+        self.derived: dict[str, Any] = {}
 
     def extended(self, facts: Iterable[Fact] = (), policy: Policy | None = None) -> "Context":
         added: defaultdict[Kind, defaultdict[str, list[Fact]]]

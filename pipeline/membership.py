@@ -23,6 +23,10 @@ class Membership:
     def is_known(self, group: str) -> bool:
         return group == EVERYONE or group in self._declared or group in self._facts
 
+    def is_listed(self, group: str) -> bool:
+        """Whether we have all its members, and not just some who joined or left."""
+        return group in self._declared or any(f.is_snapshot for f in self._facts.get(group, ()))
+
     def within(self, groups: Iterable[str]) -> Members:
         """The groups themselves and all that is nested in them, each with when it was."""
         reached: Members = dict.fromkeys(groups, ALL_TIME)

@@ -154,6 +154,7 @@ class Checks(Section):
     sensitive_access_widened: CheckSettings = CheckSettings()
     person_owner: CheckSettings = CheckSettings()
     denied_access_burst: DeniedBurstSettings = DeniedBurstSettings()
+    sensitive_copy_exposed: CheckSettings = CheckSettings()
     source_silent: SourceSilentSettings = SourceSilentSettings()
 
     def of(self, check: str) -> CheckSettings:
@@ -165,6 +166,15 @@ class Reads(Section):
     actions: Annotated[tuple[str, ...], Field(min_length=1)] = DEFAULT_READ_ACTIONS
 
 
+class Anonymising(Section):
+    """Steps of lineage that sensitivity does not pass: by their target, their job or their text."""
+
+    tables: tuple[Annotated[Pattern, AfterValidator(_table)], ...] = ()
+    columns: tuple[Annotated[Pattern, AfterValidator(_column)], ...] = ()
+    jobs: tuple[str, ...] = ()
+    transforms: tuple[Annotated[str, AfterValidator(str.lower)], ...] = ()
+
+
 class Policy(Section):
     version: Literal[1] = 1
     platform_owner: OwnerGroup = "platform-owners"
@@ -172,6 +182,7 @@ class Policy(Section):
     admin_groups: tuple[Name, ...] = ("admins",)
     owners: dict[Pattern, OwnerGroup] = {}
     sensitive: tuple[SensitiveRule, ...] = ()
+    anonymising: Anonymising = Anonymising()
     security_schemas: tuple[Pattern, ...] = ()
     allowed_lateness: Length = "24h"
     reads: Reads = Reads()

@@ -20,7 +20,7 @@ _LEVELS = ("catalog", "schema", "table")
 class Router:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._sensitivity = Sensitivity(context)
+        self._sensitivity = Sensitivity.of(context)
         self._patterns = sorted(
             context.policy.owners.items(),
             key=lambda entry: (-patterns.specificity(entry[0]), entry[0].count("*"), entry[0]),
@@ -70,12 +70,10 @@ class Router:
         return self.context.policy.checks.of(check).severity or CHECKS[check].severity
 
     def _owner(self, check: str, name: str | None, details: dict[str, Any], time_us: int) -> Owner:
-        if (
-            name
-            and check != source_silent.NAME
-            and (found := self._object_owner(name, details, time_us))
-        ):
-            return found
+        source = details.get("copy_of")
+        name = None if check == source_silent.NAME else source or name
+        if name and (found := self._object_owner(name, details, time_us)):
+            return found[0], f"{found[1]}, the source of this copy" if source else found[1]
         if owner := self.context.policy.checks.of(check).owner:
             return owner, f"owner of the check {check}"
         return self.context.policy.platform_owner, "platform_owner"

@@ -1,11 +1,13 @@
 """Which tables were sensitive when, and who was allowed to read them."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from pipeline import names, patterns, spans
 from pipeline.context import Context
 from pipeline.facts import Fact
+from pipeline.lineage.spread import EVERY_COLUMN, Copies, Path, Spot, Spread
 from pipeline.membership import Members
 from pipeline.policy import SensitiveRule
 from pipeline.spans import ALL_TIME, Spans
@@ -25,6 +27,18 @@ class Sensitivity:
         self.rules = context.policy.sensitive
         self._patterns = [rule.table_patterns for rule in self.rules]
         self._covering: dict[tuple[str, str], dict[int, Spans]] = {}
+
+    @classmethod
+    def of(cls, context: Context) -> "Sensitivity":
+        if "sensitivity" not in context.derived:
+            context.derived["sensitivity"] = cls(context)
+        found: Sensitivity = context.derived["sensitivity"]
+        return found
+
+    @cached_property
+    def copies(self) -> list[Copies]:
+        spread = Spread(self._context)
+        return [spread.copies(self._sources(rule, spread)) for rule in range(len(self.rules))]
 
     @cached_property
     def allowed(self) -> list[Members]:
@@ -47,6 +61,37 @@ class Sensitivity:
             found = {rule: self._when(rule, name, metastore_id) for rule in range(len(self.rules))}
             self._covering[key] = {rule: when for rule, when in found.items() if when}
         return self._covering[key]
+
+    def holding(self, name: str, metastore_id: str = "") -> dict[int, Spans]:
+        """Like `covering`, with the rules whose data has been copied into the object."""
+        found = self.covering(name, metastore_id)
+        for rule, copies in enumerate(self.copies):
+            if name in copies:
+                when = spans.union(found.get(rule, ()) + self.when_copied(rule, name))
+                found = {**found, rule: when}
+        return found
+
+    def when_copied(self, rule: int, name: str) -> Spans:
+        return spans.union(s for when in self.copies[rule].get(name, {}).values() for s in when)
+
+    def path_to(self, rule: int, name: str, time_us: int) -> Path:
+        """A shortest path by which the rule's data was in the object then, if any."""
+        paths = self.copies[rule].get(name, {})
+        held = [path for path, when in paths.items() if spans.contains(when, time_us)]
+        return min(held, key=lambda path: (len(path), path), default=())
+
+    def first_difference_in_copies(self, other: "Sensitivity") -> int:
+        """As `first_difference_in_tags`, for where copies are and how they came there."""
+        return min(
+            (
+                spans.first_difference(ours.get(path, ()), theirs.get(path, ()))
+                for here, there in zip(self.copies, other.copies, strict=True)
+                for name in here.keys() | there.keys()
+                for ours, theirs in [(here.get(name, {}), there.get(name, {}))]
+                for path in ours.keys() | theirs.keys()
+            ),
+            default=NEVER,
+        )
 
     def covering_at(self, name: str, metastore_id: str, time_us: int) -> list[int]:
         covering = self.covering(name, metastore_id)
@@ -89,6 +134,20 @@ class Sensitivity:
                     children[parent].append(name)
         return found
 
+    def _sources(self, rule: int, spread: Spread) -> Iterator[tuple[Spot, Spans]]:
+        """The rule's own tables and columns, among those that lineage leads out of."""
+        stated = self.rules[rule]
+        columns = [(pattern, ".", EVERY_COLUMN) for pattern in stated.tables]
+        columns += [column.rpartition(".") for column in stated.columns]
+        for dataset in spread.datasets:
+            for table, _, column in columns:
+                if patterns.matches(table, dataset):
+                    yield Spot(dataset, column), ALL_TIME
+            for bearer in names.with_parents(dataset) if self.tagged[rule] else ():
+                for name in self.tagged[rule].get(bearer, ()):
+                    column = name[len(bearer) + 1 :] or EVERY_COLUMN
+                    yield Spot(dataset, column), self._when_bearing(rule, [name], "")
+
     def _when(self, rule: int, name: str, metastore_id: str) -> Spans:
         if any(patterns.matches(pattern, name) for pattern in self._patterns[rule]):
             return ALL_TIME
@@ -99,10 +158,13 @@ class Sensitivity:
         )
 
     def _when_tagged(self, rule: int, bearer: str, metastore_id: str) -> Spans:
+        return self._when_bearing(rule, self.tagged[rule].get(bearer, ()), metastore_id)
+
+    def _when_bearing(self, rule: int, objects: Iterable[str], metastore_id: str) -> Spans:
         tags = self.rules[rule].tags
         return spans.union(
             (tag.start_us, tag.end_us)
-            for name in self.tagged[rule].get(bearer, ())
+            for name in objects
             for tag in self._context.holdings("tag", name, metastore_id)
             if _is_one_of(tags, tag.subject, tag.value)
         )
@@ -114,6 +176,11 @@ class Sensitivity:
                 # A column's tag makes its table sensitive.
                 found.setdefault(".".join(name.split(".")[:3]), {})[name] = facts
         return found
+
+
+def path_details(path: Path) -> dict[str, object]:
+    """An alert with `copy_of` in its details goes to the owner of that source."""
+    return {"copy_of": path[0].dataset, "lineage_path": list(map(str, path))} if path else {}
 
 
 def _is_one_of(tags: tuple[str, ...], name: str, value: str) -> bool:

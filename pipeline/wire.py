@@ -17,7 +17,15 @@ import zstandard
 
 from pipeline.errors import InputError
 
-VERSIONS = {"audit": 1, "context": 1, "findings": 1, "repair": 1, "checkpoint": 1, "fences": 1}
+VERSIONS = {
+    "audit": 1,
+    "lineage": 1,
+    "context": 1,
+    "findings": 1,
+    "repair": 1,
+    "checkpoint": 1,
+    "fences": 1,
+}
 # Leaves room for the envelope under a cluster's usual limit of 1 MB a record.
 PAYLOAD_BYTES = 900_000
 

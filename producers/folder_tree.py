@@ -81,7 +81,7 @@ def open_tree(path: str) -> Tree:
         remote.find_remote(path)
         scheme, _, rest = path.partition("://")
         authority, _, key = rest.partition("/")
-        store, bucket = remote._connect(f"{scheme}://{authority}")
+        store, bucket = remote.connect(f"{scheme}://{authority}")
         return StoreTree(store, f"{bucket}/{key}".rstrip("/"), path.rstrip("/"))
     root = Path(path).expanduser()
     try:

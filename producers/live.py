@@ -4,12 +4,17 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+import polars as pl
+
 from pipeline import batches
 from pipeline.bus.progress import FEED, Progress, ProgressBoard, Reporter
 from pipeline.bus.services import Services
 from pipeline.bus.tail import Tail
 from pipeline.context_log import Update
 from pipeline.events import EVENT_SCHEMA
+from pipeline.lineage import batches as link_batches
+from pipeline.lineage.facts import lineage_news
+from pipeline.lineage.links import link_frame
 from producers.parsed import Parsed
 from producers.snapshots import news
 
@@ -22,6 +27,7 @@ class Feed:
         first event.
         """
         self.name = name
+        self._expected = expected
         self._services = services
         self._sender = services.sender()
         self._reporter = Reporter(self._sender, services.topics)
@@ -44,11 +50,15 @@ class Feed:
         listed = [row for piece in pieces for row in piece.listed]
         changes = [fact for piece in pieces for fact in piece.changes]
         facts = []
-        if listed or changes:
+        links = pl.concat([link_frame(), *(piece.links for piece in pieces)])
+        if listed or changes or links.height:
             context.catch_up()
             facts = news(context.latest, listed, changes).facts
+            facts += lineage_news(context.latest, links)
         # Events must also wait for the facts of earlier calls, which we may not have read back.
         stamp = self._stamp = max(self._stamp, context.publish(self._sender, Update(facts=facts)))
+        for record in link_batches.encode(links, self.name):
+            self._sender.send(topics["lineage"], record)
         for piece in pieces:
             for reject in piece.rejects:
                 self._sender.reject(topics, reject)
@@ -58,8 +68,8 @@ class Feed:
         self._sender.confirm()
         count = sum(piece.events.height for piece in pieces)
         rejected = sum(len(piece.rejects) for piece in pieces)
-        self.sent.update(events=count, facts=len(facts), rejected=rejected)
-        if is_news and count:
+        self.sent.update(events=count, facts=len(facts), links=links.height, rejected=rejected)
+        if is_news and (count or (self._expected and links.height)):
             self.heard()
 
     def heard(self) -> None:

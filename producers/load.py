@@ -8,10 +8,12 @@ from types import TracebackType
 from typing import Any, Self
 
 import orjson
+import polars as pl
 
 from pipeline.errors import InputError, StorageError
 from pipeline.events import time_span
 from pipeline.facts import Fact
+from pipeline.lineage.links import link_frame, merged
 from pipeline.rejects import Reject
 from pipeline.times import ALWAYS, NEVER
 from producers.parsed import Parsed
@@ -37,6 +39,8 @@ class Load:
         self.staging = Staging(folder)
         self.listed: list[tuple[Fact, ...]] = []
         self.changes: list[Fact] = []
+        self.links = link_frame()
+        self.lineage_rows = 0
         self.files: dict[str, FileCount] = {}
         self.first_us, self.last_us = NEVER, ALWAYS
         self.first_rejects: list[Reject] = []
@@ -59,26 +63,26 @@ class Load:
         return sum(file.rejected for file in self.files.values())
 
     def read(self, pieces: Iterable[Parsed], on_bytes: Callable[[int], None]) -> None:
+        links = [self.links]
         for piece in pieces:
             count = self.files.setdefault(
                 piece.source, FileCount(piece.source, piece.kind, piece.shape)
             )
-            count.rows += piece.events.height + len(piece.listed) + len(piece.rejects)
+            count.rows += piece.usable_rows + len(piece.rejects)
             count.rejected += len(piece.rejects)
-            count.notes += [note for note in piece.notes if note not in count.notes][
-                :_REJECTS_SHOWN
-            ]
+            count.notes = list(dict.fromkeys(count.notes + piece.notes))[:_REJECTS_SHOWN]
             if piece.events.height:
                 first_us, last_us = time_span(piece.events)
-                self.first_us, self.last_us = (
-                    min(self.first_us, first_us),
-                    max(self.last_us, last_us),
-                )
+                self.first_us = min(self.first_us, first_us)
+                self.last_us = max(self.last_us, last_us)
                 self.staging.add(piece.source, piece.events)
             self.listed += piece.listed
             self.changes += piece.changes
+            self.lineage_rows += piece.lineage_rows
+            links.append(piece.links)
             self._keep(piece.rejects)
             on_bytes(piece.size)
+        self.links = merged(pl.concat(links))
 
     def require_usable_rows(self) -> None:
         if self.rows > self.rejected:

@@ -10,7 +10,7 @@ from kafka import errors
 
 from pipeline.bus.lease import InOffice
 from pipeline.bus.patience import patiently
-from pipeline.bus.progress import INLET
+from pipeline.bus.progress import INLETS
 from pipeline.bus.services import Services
 from pipeline.bus.tail import ExpiredError, Place, Record, Tail
 from pipeline.errors import InputError
@@ -30,10 +30,10 @@ _LOOK_AT_TOPIC_S = 10
 _IDENTITY = "identity"
 
 
-def run_relay(services: Services, in_office: InOffice) -> None:
-    """Our own inlet."""
-    feed = Feed(services, INLET, expected=False)
-    topic = SourceTopic(services.connection, services.topics["audit.raw"])
+def run_relay(services: Services, inlet: str, in_office: InOffice) -> None:
+    """One of our own raw topics."""
+    feed = Feed(services, inlet, expected=False)
+    topic = SourceTopic(services.connection, services.topics[INLETS[inlet]])
     relay(feed, topic, ReadOptions(now_us=0), in_office, skip_expired=services.skip_expired)
 
 

@@ -9,6 +9,8 @@ from pipeline import batches
 from pipeline.bus.services import Services
 from pipeline.context_log import Update
 from pipeline.events import TIME_US, time_span
+from pipeline.lineage import batches as link_batches
+from pipeline.lineage.facts import lineage_news
 from pipeline.policy import Policy
 from pipeline.times import SECOND_US
 from producers.load import Load
@@ -28,11 +30,14 @@ def replay(
     sender, feed, topics = services.sender(), services.context, services.topics
     feed.catch_up()
     facts, duplicate_rows = news(feed.latest, load.listed, load.changes)
+    facts += lineage_news(feed.latest, load.links)
     in_force = feed.log.policies()[-1:]
     # The facts of all files come first, so that no event is judged without them.
     stamp = feed.publish(
         sender, Update(facts=facts, policy=None if in_force == [policy] else policy)
     )
+    for record in link_batches.encode(load.links, load.id):
+        sender.send(topics["lineage"], record)
     for reject in load.rejects():
         sender.reject(topics, reject)
     frames = load.staging.in_order()

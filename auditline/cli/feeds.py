@@ -12,7 +12,7 @@ from auditline.cli import common
 from auditline.cluster import open_cluster
 from auditline.settings import Settings
 from auditline.terminal import plain, print_json, say
-from pipeline.bus.progress import INLET
+from pipeline.bus.progress import INLETS
 from pipeline.bus.services import Services
 from pipeline.errors import InputError
 from producers.live import Feed
@@ -48,8 +48,8 @@ def following(
             raise StoppedError
 
     name = plain(options.name or default_name)
-    if name == INLET:
-        raise InputError(f"The name {INLET} belongs to our own raw topic. Give another --name.")
+    if name in INLETS:
+        raise InputError(f"The name {name} belongs to our own raw topic. Give another --name.")
     policy, home = common.policy_of(settings), homes.live_home(settings)
     with open_cluster(settings, home) as cluster, cluster.services() as services:
         cluster.watch.checks.append(leave_if_stopped)

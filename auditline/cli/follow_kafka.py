@@ -12,7 +12,7 @@ from kafka import errors
 
 from auditline.cli import common, feeds
 from auditline.cluster import security
-from auditline.settings import Settings, _read_file
+from auditline.settings import Settings, read_settings_file
 from pipeline.bus.connection import Connection
 from pipeline.bus.services import Services
 from pipeline.bus.topics import SHAPES
@@ -58,7 +58,7 @@ def _other_cluster(options: Namespace) -> Connection | None:
     file = options.source_settings
     if file is None and options.source_bootstrap is None:
         return None
-    given = Settings(_read_file(Path(file).expanduser()) if file else {})
+    given = Settings(read_settings_file(Path(file).expanduser()) if file else {})
     if not (address := options.source_bootstrap or given.bootstrap):
         raise InputError(
             "The source cluster has no address. Give --source-bootstrap HOST:PORT, or put "
@@ -115,7 +115,7 @@ def _refuse_our_own(services: Services, name: str, theirs: Description | None) -
     # The source's address may be another way to reach our own cluster.
     if theirs and theirs != SourceTopic(services.connection, name).describe():
         return
-    if name == services.topics["audit.raw"]:
+    if name in (services.topics["audit.raw"], services.topics["lineage.raw"]):
         raise InputError(f"{name} is our own inlet, which workers always read. Just write to it.")
     raise InputError(
         f"{name} is one of auditline's own topics, so it cannot be followed. Name a topic that "

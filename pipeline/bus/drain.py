@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from pipeline.bus.connection import Connection
-from pipeline.bus.progress import FEED, INLET, ProgressBoard
+from pipeline.bus.progress import FEED, INLETS, ProgressBoard
 from pipeline.bus.tail import Place, Tail
 from pipeline.bus.topics import Topics
 from pipeline.errors import UnreachableError
@@ -47,11 +47,13 @@ def wait_until_drained(
         context = Place(topics["context"])
         audit = [Place(topics["audit"], number) for number in range(topics.partitions)]
         agents = [f"agent/{place.partition}" for place in audit]
-        wait(to_the_end(FEED + INLET, *offsets.places_of(topics["audit.raw"])))
+        for feed, role in INLETS.items():
+            wait(to_the_end(FEED + feed, *offsets.places_of(topics[role])))
         stamp = offsets.ends([context])[context]
         wait([(agent, context, stamp) for agent in agents])
         wait([(f"agent/{at.partition}", at, end) for at, end in offsets.ends(audit).items()])
-        wait(to_the_end("archiver", *audit, context, Place(topics["repairs"])))
+        others = (Place(topics[role]) for role in ("lineage", "repairs"))
+        wait(to_the_end("archiver", *audit, context, *others))
         wait(to_the_end("alerts", context, Place(topics["findings"])))
         # A commit's marker lands just after the commit returns, so the topic's own end may lag.
         alerts = Place(topics["alerts"])

@@ -12,9 +12,11 @@ from pipeline.bus.tail import Place, Record, Tail
 from pipeline.bus.topics import Topics
 
 HEARTBEAT_S = 5
-# A live feed reports as the part `feed/<its name>`. Our own raw topic is the feed named here.
+# A live feed reports as the part `feed/<its name>`. Our own raw topics are the feeds named here.
 FEED = "feed/"
 INLET = "inlet"
+LINEAGE_INLET = "lineage-inlet"
+INLETS = {INLET: "audit.raw", LINEAGE_INLET: "lineage.raw"}
 
 
 class Progress(BaseModel):

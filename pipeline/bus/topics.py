@@ -34,6 +34,8 @@ class Shape(NamedTuple):
 SHAPES = {
     "audit": Shape(_PASSING, spread=True),
     "audit.raw": Shape(_PASSING, spread=True),
+    "lineage": Shape(_PASSING),
+    "lineage.raw": Shape(_PASSING),
     "context": Shape(_FOR_EVER),
     "findings": Shape(_PASSING),
     "repairs": Shape(_PASSING),
@@ -130,7 +132,7 @@ def _checked(admin: Any, prefix: str) -> Topics:
         config = {key: entry["value"] for key, entry in configs.get(name, {}).items()}
         problems += _wrong_settings(role, name, config)
         wanted, found = partitions if SHAPES[role].spread else 1, len(described[name]["partitions"])
-        if found != wanted and role != "audit.raw":
+        if found != wanted and not role.endswith(".raw"):
             problems.append(
                 f"{name} has {found} partitions and needs {wanted}"
                 f"{f', as many as {prefix}.audit' if SHAPES[role].spread else ''}. If it is empty, "
@@ -143,7 +145,7 @@ def _checked(admin: Any, prefix: str) -> Topics:
 
 def _wrong_settings(role: str, name: str, config: dict[str, str]) -> list[str]:
     """Only what would lose data is refused; retention of passing data is the operator's choice."""
-    if role == "audit.raw":
+    if role.endswith(".raw"):
         return []
     shape = SHAPES[role].config
     needed = {"cleanup.policy": shape["cleanup.policy"]}

@@ -118,6 +118,9 @@ class Evidence:
         stored = self.events.scan(first_us, last_us).filter(load_id=load_id).select(pl.len())
         return int(stored.collect(engine="streaming").item())
 
+    def has_links_of_load(self, load_id: str) -> bool:
+        return not self.lineage.scan().filter(load_id=load_id).head(1).collect().is_empty()
+
     def _table(self, layout: Layout) -> Table:
         if self._writing_for:
             return Table.create(self.url, layout, self._writing_for)

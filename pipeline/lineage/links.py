@@ -18,7 +18,7 @@ class Link(NamedTuple):
     flow    Data went from `source` to `target`: between columns if both are named, else between
             datasets. A flow between columns implies the one between their datasets. With only
             `source_column`, that column shapes the whole target, as a filter or a join key does.
-    use     `entity` read `source` (and `source_column`), or wrote `target`, and that is all we know.
+    use     `entity` read `source` (and `source_column`) or wrote `target`; we know no more.
     alias   `source` is another name, such as the storage path, of the dataset `target`.
     rename  `source` became `target` at `last_us`.
     node    `target` exists, with these `properties`; with `target_column`, so does that column.

@@ -49,7 +49,7 @@ class Activity:
             [
                 (name, metastore_id, rule, start_us, end_us)
                 for name, metastore_id in tables.iter_rows()
-                for rule, when in self.lens.sensitivity.covering(name, metastore_id).items()
+                for rule, when in self.lens.sensitivity.holding(name, metastore_id).items()
                 for start_us, end_us in when
             ],
             schema={"object": pl.String, "metastore_id": pl.String, **SPAN_OF_RULE},

@@ -18,7 +18,7 @@ def nothing_sensitive(context: Context) -> Gap | None:
     rules = context.policy.sensitive
     if not rules:
         return Gap("unknown", "the policy marks nothing as sensitive; add a `sensitive` rule")
-    if not any(rule.table_patterns for rule in rules) and not any(Sensitivity(context).tagged):
+    if not any(rule.table_patterns for rule in rules) and not any(Sensitivity.of(context).tagged):
         return Gap("unknown", "nothing is known to bear the policy's tags; add a tags export")
     return None
 

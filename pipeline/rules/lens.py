@@ -15,6 +15,13 @@ from pipeline.times import ALWAYS, MINUTE_US, NEVER
 _PROTECTIONS: dict[Kind, str] = {"mask": "column masks", "row_filter": "row filter"}
 # These decide who gets an alert and how loudly, which is the alert consumer's business.
 _ROUTING = {"owner", "severity"}
+_ON_FACTS_ALONE = {
+    "direct_user_grant",
+    "person_owner",
+    "sensitive_access_widened",
+    "sensitive_copy_exposed",
+    "source_silent",
+}
 
 
 class Reach(NamedTuple):
@@ -28,7 +35,7 @@ class Lens:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.policy = context.policy
-        self.sensitivity = Sensitivity(context)
+        self.sensitivity = Sensitivity.of(context)
         # How far before a day the events lie that can bear on it.
         self.lookback_us = (max(self.policy.check_windows) - 1) * MINUTE_US
 
@@ -67,6 +74,7 @@ class Lens:
             if before.protection_changes.get(identity) != self.protection_changes.get(identity):
                 note(identity[2], identity[0])
         note(names.EVERYONE, new.first_difference_in_tags(old))
+        note(names.EVERYONE, new.first_difference_in_copies(old))
         if not since:
             return None
         return Reach(min(since.values()), None if names.EVERYONE in since else frozenset(since))
@@ -92,6 +100,6 @@ def _judging(policy: Policy) -> object:
         [
             settings.model_dump(exclude=_ROUTING)
             for name, settings in policy.checks
-            if name != "source_silent"
+            if name not in _ON_FACTS_ALONE
         ],
     )

@@ -9,6 +9,7 @@ from pipeline.cases import EVIDENCE_IDS, Case
 from pipeline.context import Context
 from pipeline.coverage import Coverage
 from pipeline.facts import Fact
+from pipeline.names import READING_PRIVILEGES
 from pipeline.rules import gaps
 from pipeline.rules.base import Check, Gap
 from pipeline.rules.standing import conditions
@@ -16,12 +17,11 @@ from pipeline.sensitivity import Sensitivity
 from pipeline.times import DAY_US, NEVER
 
 NAME = "sensitive_access_widened"
-_READING = ("SELECT", "ALL PRIVILEGES")
 _NOW = NEVER - 1
 
 
 def find(context: Context) -> Iterator[Case]:
-    sensitivity = Sensitivity(context)
+    sensitivity = Sensitivity.of(context)
     if sensitivity.rules:
         yield from _grants(context, sensitivity)
     yield from _joiners(context, sensitivity)
@@ -31,7 +31,7 @@ def _grants(context: Context, sensitivity: Sensitivity) -> Iterator[Case]:
     type_of = cache(context.type_of)
 
     def lets_a_group_read(grantee: str, privilege: str) -> bool:
-        return privilege in _READING and type_of(grantee) == "group"
+        return privilege in READING_PRIVILEGES and type_of(grantee) == "group"
 
     for grant in conditions(context, "grant", lets_a_group_read):
         broken = [

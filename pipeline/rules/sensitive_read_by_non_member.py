@@ -1,13 +1,16 @@
 """A sensitive table was read by someone who was, at that moment, outside the allowed groups."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import polars as pl
 
 from pipeline.cases import Case
+from pipeline.lineage.spread import Path
 from pipeline.rules import gaps
 from pipeline.rules.activity import IN_SPAN, SPAN_OF_RULE, Activity, basis, place
 from pipeline.rules.base import Check, times
+from pipeline.sensitivity import Sensitivity, path_details
 
 NAME = "sensitive_read_by_non_member"
 _READ = ("principal", "time_us", "event_id", "object")
@@ -19,7 +22,9 @@ def find(activity: Activity) -> Iterator[Case]:
     for found in activity.cases_by_object(_by_outsiders(activity), rules=broken):
         groups = list(dict.fromkeys(g for i in found["rules"] for g in rules[i].allowed_groups))
         why = f"is not in {' or '.join(groups)}" if groups else "no group is allowed to"
-        read = f"{found['principal']} read {found['object']} {times(found['count'])}"
+        path = _path_if_a_copy(activity.lens.sensitivity, found)
+        copy = f", a copy of {path[0]}," if path else ""
+        read = f"{found['principal']} read {found['object']}{copy} {times(found['count'])}"
         yield Case(
             **found,
             check=NAME,
@@ -29,8 +34,16 @@ def find(activity: Activity) -> Iterator[Case]:
                 "allowed_groups": groups,
                 **basis(found["actions"]),
                 **place(found),
+                **path_details(path),
             },
         )
+
+
+def _path_if_a_copy(sensitivity: Sensitivity, found: dict[str, Any]) -> Path:
+    name, time_us = found["object"], found["first_us"]
+    if set(found["rules"]) & set(sensitivity.covering_at(name, found["metastore_id"], time_us)):
+        return ()
+    return next(filter(None, (sensitivity.path_to(i, name, time_us) for i in found["rules"])), ())
 
 
 def _by_outsiders(activity: Activity) -> pl.DataFrame:

@@ -33,7 +33,7 @@ def find_remote(url: str) -> list[Source]:
         )
     root = f"{parts.scheme}://{parts.netloc}"
     try:
-        store, bucket = _connect(root)
+        store, bucket = connect(root)
         return list(find_in_store(store, bucket, root, url[len(root) :].strip("/")))
     except (OSError, pa.ArrowException) as error:
         raise UnreachableError(
@@ -72,7 +72,7 @@ def find_in_store(store: Any, bucket: str, root: str, key: str) -> Iterator[Sour
     yield from (Source(root + name[len(bucket) :], size) for name, size in tables.items())
 
 
-def _connect(root: str) -> tuple[Any, str]:
+def connect(root: str) -> tuple[Any, str]:
     scheme, _, bucket = root.partition("://")
     if scheme not in ("s3", "s3a"):
         store, path = fs.FileSystem.from_uri(f"{root}/")

@@ -1,0 +1,177 @@
+"""Following sensitive data along lineage, to every dataset that holds a copy of it.
+
+It goes by column between two datasets whose column lineage is known, and by table otherwise. It
+stops at a step that masks, that only shapes the target, or that the policy calls anonymising.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from pipeline import patterns, spans
+from pipeline.context import Context
+from pipeline.facts import Fact, Kind
+from pipeline.lineage.facts import UNDATED_US, Step
+from pipeline.spans import ALL_TIME, Spans
+from pipeline.times import ALWAYS, NEVER
+
+EVERY_COLUMN = "*"
+
+
+class Spot(NamedTuple):
+    dataset: str
+    # A column, or a pattern of them.
+    column: str
+
+    def __str__(self) -> str:
+        return self.dataset if self.column == EVERY_COLUMN else f"{self.dataset}.{self.column}"
+
+
+Path = tuple[Spot, ...]
+# Dataset -> each path that brings the data there, from its source -> when.
+Copies = dict[str, dict[Path, Spans]]
+
+
+class _Hop(NamedTuple):
+    target: str
+    # Both are "" for a hop between whole datasets.
+    source_column: str
+    target_column: str
+    when: Spans
+    # What was copied stays. A view, or a model that is rebuilt, holds only what it now selects.
+    lasting: bool
+
+
+class Spread:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._anonymising = context.policy.anonymising
+        self._hops: dict[str, list[_Hop]] = {}
+
+    @cached_property
+    def datasets(self) -> list[str]:
+        """Every dataset from which data can spread."""
+        named = {*self._context.facts("flow"), *self._context.facts("alias")}
+        return sorted({*named, *self._context.facts("rename"), *self._aliases, *self._former})
+
+    def copies(self, sources: Iterable[tuple[Spot, Spans]]) -> Copies:
+        """A copy is sensitive while it holds the data and its source counts as sensitive."""
+        by_time: defaultdict[Spans, list[Spot]] = defaultdict(list)
+        for spot, when in sources:
+            by_time[when].append(spot)
+        found: Copies = {}
+        for sensitive, spots in by_time.items():
+            for path, held in self._walk(spots):
+                if len(path) > 1 and (when := spans.intersection(held, sensitive)):
+                    paths = found.setdefault(path[-1].dataset, {})
+                    paths[path] = spans.union(paths.get(path, ()) + when)
+        return found
+
+    def _walk(self, sources: list[Spot]) -> Iterator[tuple[Path, Spans]]:
+        """Breadth first. A spot is entered again only for times that it lacks, so cycles end."""
+        waiting: deque[tuple[Path, Spans]] = deque(((spot,), ALL_TIME) for spot in sorted(sources))
+        for spot in sorted(sources):
+            waiting.extend(self._under_former_names((spot,), NEVER))
+        reached: dict[Spot, Spans] = {}
+        while waiting:
+            path, held = waiting.popleft()
+            before = reached.get(path[-1], ())
+            reached[path[-1]] = spans.union(before + held)
+            if reached[path[-1]] != before:
+                yield path, held
+                waiting.extend(((*path, spot), when) for spot, when in self._next(path[-1], held))
+
+    def _next(self, spot: Spot, held: Spans) -> Iterator[tuple[Spot, Spans]]:
+        for hop in self._hops_from(spot.dataset):
+            carried = not hop.source_column or _overlap(spot.column, hop.source_column)
+            if carried and (when := spans.intersection(held, hop.when)):
+                column = hop.target_column or EVERY_COLUMN
+                yield Spot(hop.target, column), ((when[0][0], NEVER),) if hop.lasting else when
+        others = {fact.subject for fact in self._facts("alias", spot.dataset)}
+        for other in sorted(others | {fact.object for fact in self._aliases.get(spot.dataset, ())}):
+            yield Spot(other, spot.column), held
+        for rename in self._facts("rename", spot.dataset):
+            if spans.contains(held, rename.time_us - 1):
+                yield Spot(rename.subject, spot.column), ((rename.time_us, NEVER),)
+
+    def _under_former_names(self, path: Path, before_us: int) -> Iterator[tuple[Path, Spans]]:
+        """The policy gives a table's present name, but it was as sensitive under its old one."""
+        for rename in self._former.get(path[-1].dataset, ()):
+            if rename.time_us < before_us and all(spot.dataset != rename.object for spot in path):
+                longer = (*path, Spot(rename.object, path[-1].column))
+                yield longer, ((ALWAYS, rename.time_us),)
+                yield from self._under_former_names(longer, rename.time_us)
+
+    def _hops_from(self, dataset: str) -> list[_Hop]:
+        if dataset not in self._hops:
+            by_target: defaultdict[str, list[tuple[Fact, Step]]] = defaultdict(list)
+            for fact in self._facts("flow", dataset):
+                by_target[fact.subject].append((fact, Step.of(fact)))
+            self._hops[dataset] = sorted(
+                hop for flows in by_target.values() for hop in self._carrying(flows)
+            )
+        return self._hops[dataset]
+
+    def _carrying(self, flows: list[tuple[Fact, Step]]) -> Iterator[_Hop]:
+        """Of the flows between two datasets, those that carry values as they are."""
+        by_column = [(fact, step) for fact, step in flows if step.source_column]
+        considered = by_column or flows
+        masked = {step[:2] for fact, step in considered if self._masks(fact.subject, step)}
+        for fact, step in considered:
+            # The system tables see every flow but no transform, so another source's word counts.
+            stopped = self._masks(fact.subject, step) or (step[:2] in masked and not step.transform)
+            if step.effect == "direct" and not stopped:
+                when = ((_start(fact), self._end(fact, step)),)
+                columns = (step.source_column, step.target_column if by_column else "")
+                yield _Hop(fact.subject, *columns, when, lasting=not step.definer)
+
+    def _masks(self, target: str, step: Step) -> bool:
+        declared = self._anonymising
+        return step.effect == "masked" or any(
+            name and patterns.matches(pattern, name)
+            for listed, name in (
+                (declared.tables, target),
+                (declared.columns, step.target_column and f"{target}.{step.target_column}"),
+                (declared.jobs, step.entity),
+                (declared.transforms, step.transform.lower()),
+            )
+            for pattern in listed
+        )
+
+    def _end(self, flow: Fact, step: Step) -> int:
+        """A defining flow holds until the next definition of its target."""
+        definitions = self._facts("definition", flow.subject) if step.definer else ()
+        later = (d.time_us for d in definitions if d.subject == step.definer)
+        return min((time_us for time_us in later if time_us > flow.time_us), default=NEVER)
+
+    def _facts(self, kind: Kind, name: str) -> list[Fact]:
+        return sorted(self._context.facts(kind).get(name, ()))
+
+    @cached_property
+    def _aliases(self) -> dict[str, list[Fact]]:
+        return self._by_subject("alias")
+
+    @cached_property
+    def _former(self) -> dict[str, list[Fact]]:
+        return self._by_subject("rename")
+
+    def _by_subject(self, kind: Kind) -> dict[str, list[Fact]]:
+        found: dict[str, list[Fact]] = {}
+        for fact in sorted(f for facts in self._context.facts(kind).values() for f in facts):
+            found.setdefault(fact.subject, []).append(fact)
+        return found
+
+
+def _start(fact: Fact) -> int:
+    return ALWAYS if fact.time_us == UNDATED_US else fact.time_us
+
+
+def _overlap(sensitive: str, taken: str) -> bool:
+    """A struct holds its fields, so taking either takes some of the other."""
+    return (
+        taken == EVERY_COLUMN
+        or patterns.matches(sensitive, taken)
+        or taken.startswith(f"{sensitive}.")
+        or sensitive.startswith(f"{taken}.")
+    )

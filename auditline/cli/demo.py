@@ -56,5 +56,8 @@ def demo(options: Namespace, settings: Settings) -> int:
             say(f"{mark} {incident['story']} Goes to {incident['owner_group']}.", hang=7)
         print()
         say(f"The exports and the policy are in {home / 'demo'}", hang=2)
-        say("Next, try `auditline reads --window 24h` or `auditline alerts show ID`.")
+        say(
+            "Next, try `auditline alerts show ID`, `auditline reads --window 24h` or "
+            "`auditline lineage flows customers.phone`."
+        )
     return 0 if found == len(incidents) else 1

@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 from random import Random
 
-from auditline.demo import org
+from auditline.demo import flows, org
 from auditline.demo.incidents import Incident, plant_incidents
 from auditline.demo.log import AuditLog
 from auditline.demo.routine import record_routine
@@ -43,6 +43,9 @@ def write_company(folder: Path, *, seed: int = 7, end: date) -> Company:
     exports.mkdir(parents=True, exist_ok=True)
     log.write(exports / "audit.jsonl")
     _write_snapshots(exports)
+    _write_csv(
+        exports / "column_lineage.csv", flows.HEADER, flows.column_lineage(days[0], days[-1])
+    )
     policy.write_bytes(files("auditline.demo").joinpath("auditline.yaml").read_bytes())
     return Company(exports, policy, incidents, len(log))
 

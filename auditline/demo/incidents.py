@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from auditline.demo import org
+from auditline.demo import flows, org
 from auditline.demo.log import AuditLog, as_text
 
 NON_MEMBER = "sensitive_read_by_non_member"
@@ -20,7 +20,7 @@ class Incident:
     """One alert that the demo must raise, and what lies behind it."""
 
     check: str
-    principal: str
+    principal: str | None
     object: str | None
     owner_group: str
     story: str
@@ -38,6 +38,7 @@ def plant_incidents(log: AuditLog, days: Sequence[datetime]) -> tuple[Incident, 
         _protections_changed,
         _trying_doors,
         _night_of_hr_tables,
+        _phones_copied,
         _payroll_shared,
     )
     workdays = [day for day in days if day.weekday() < 5][-len(stories) :]
@@ -141,6 +142,15 @@ def _night_of_hr_tables(log: AuditLog, day: datetime) -> Iterator[Incident]:
         log.credential(_at(day, 2, 10, 70 * step), person, table)
     story = "Tia is in HR, but read eleven of its tables at two in the morning."
     yield Incident("sensitive_access_burst", person, None, "security", story)
+
+
+def _phones_copied(log: AuditLog, day: datetime) -> Iterator[Incident]:
+    story = "Customers' phone numbers were copied, in two steps, to a table that anyone may read."
+    yield Incident("sensitive_copy_exposed", None, flows.CALL_LIST, "sales-data", story)
+
+    person = org.email("lou.lotus")
+    log.credential(_at(day, 13, 25), person, flows.CALL_LIST)
+    yield Incident(NON_MEMBER, person, flows.CALL_LIST, "sales-data", "Lou then read that copy.")
 
 
 def _payroll_shared(log: AuditLog, day: datetime) -> Iterator[Incident]:

@@ -35,7 +35,7 @@ def test_the_seed_varies_the_routine_and_nothing_else(company, tmp_path):
 
 
 def test_every_check_has_an_incident(company):
-    assert {incident.check for incident in company.incidents} == set(CHECKS)
+    assert {incident.check for incident in company.incidents} == {*CHECKS, "sensitive_copy_exposed"}
 
 
 def test_access_comes_through_nested_groups():

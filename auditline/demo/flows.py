@@ -1,0 +1,46 @@
+"""The company's column lineage, as system.access.column_lineage would give it."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from auditline.demo import org
+
+CALL_LIST = "prd_marketing.gold.call_list"
+HEADER = (
+    *("source_table_full_name", "source_column_name", "source_type"),
+    *("target_table_full_name", "target_column_name", "target_type"),
+    *("entity_type", "entity_id", "created_by", "event_time"),
+)
+
+_CUSTOMERS = "prd_sales.silver.customers"
+_SCRATCH = "prd_sales.scratch.customers_march"
+# The first takes only harmless columns from a sensitive table, and must raise nothing.
+_NIGHTLY = (
+    (f"{_CUSTOMERS}.region", "prd_sales.gold.regions.region"),
+    ("prd_sales.silver.orders.total", "prd_sales.gold.regions.sales"),
+    ("prd_sales.silver.orders.total", "prd_finance.silver.invoices.net"),
+    ("prd_finance.silver.invoices.net", "prd_finance.gold.revenue.amount"),
+    ("prd_finance.gold.revenue.amount", "prd_finance.gold.forecast.baseline"),
+)
+_BY_HAND = (
+    (f"{_CUSTOMERS}.phone", f"{_SCRATCH}.phone"),
+    (f"{_SCRATCH}.phone", f"{CALL_LIST}.number"),
+)
+
+
+def column_lineage(first_day: datetime, last_day: datetime) -> Iterator[tuple[str, ...]]:
+    """The nightly job on its first and last day, and one notebook's copies a week in."""
+    loader = org.LOADERS["sales"].application_id
+    for day in (first_day, last_day):
+        for edge in _NIGHTLY:
+            yield _row(*edge, "JOB", "481516", loader, day + timedelta(hours=2))
+    copied = first_day + timedelta(days=7, hours=15)
+    for edge in _BY_HAND:
+        yield _row(*edge, "NOTEBOOK", "2342108", org.email("eve.elder"), copied)
+
+
+def _row(
+    source: str, target: str, kind: str, entity: str, by: str, at: datetime
+) -> tuple[str, ...]:
+    ends = [(*name.rsplit(".", 1), "TABLE") for name in (source, target)]
+    return (*ends[0], *ends[1], kind, entity, by, at.isoformat())

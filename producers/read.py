@@ -1,4 +1,4 @@
-"""Reading exports of every shape into events and facts. The content tells the kind."""
+"""Reading exports of every shape into events, facts and links. The content tells the kind."""
 
 import os
 from collections import deque
@@ -14,10 +14,23 @@ import polars as pl
 
 from pipeline.errors import InputError, UnreachableError
 from pipeline.rejects import Reject
+from producers.lineage import declared_log, openlineage
+from producers.lineage import documents as lineage_documents
+from producers.lineage.openlineage import Runs
+from producers.lineage.system_tables import read_system_table, system_shape
 from producers.parsed import Parsed, ReadOptions
 from producers.readers.audit import audit_shape, read_audit
 from producers.readers.formats import open_tables
-from producers.readers.headers import AUDIT, SCIM, check_column_names, recognise
+from producers.readers.headers import (
+    AUDIT,
+    DECLARED_LINEAGE,
+    OPENLINEAGE,
+    SCIM,
+    SYSTEM_LINEAGE,
+    check_column_names,
+    is_openlineage,
+    recognise,
+)
 from producers.readers.json_documents import one_line, unwrap
 from producers.readers.json_records import tabulate, why_not_a_record
 from producers.readers.lines import NOT_TEXT
@@ -44,7 +57,8 @@ def read_sources(sources: Sequence[Source], options: ReadOptions) -> Iterator[Pa
     """
     _check(options)
     scim: list[Resources] = []
-    work = (step for source in sources for step in _steps(source, options, scim))
+    runs = Runs()
+    work = (step for source in sources for step in _steps(source, options, scim, runs))
     for _, pieces in groupby(_side_by_side(work), key=lambda piece: piece.source):
         yield from _without_hollow(pieces)
     yield from read_resources(scim, options)
@@ -53,10 +67,24 @@ def read_sources(sources: Sequence[Source], options: ReadOptions) -> Iterator[Pa
 def read_documents(
     documents: Sequence[tuple[int, bytes | None]], source: str, options: ReadOptions
 ) -> Parsed:
-    """Audit events from (offset, JSON event or Event Hubs envelope). Bad content is rejected.
+    """From (offset, JSON): audit events, Event Hubs envelopes, OpenLineage events, lists of them.
 
-    A document gives the same events whichever others it is read with.
+    Bad content is rejected. A document gives the same audit events whichever others it is read
+    with; the inputs and outputs of an OpenLineage run are joined across them.
     """
+    events, others = lineage_documents.split_documents(documents)
+    parsed = openlineage.read_events(events, source, options, Runs()) if events else None
+    if others or parsed is None:
+        audit = _audit_documents(others, source, options)
+        parsed = lineage_documents.combined(audit, parsed) if parsed else audit
+    parsed.shape = "JSON documents"
+    parsed.size = sum(len(data or b"") for _, data in documents)
+    return parsed
+
+
+def _audit_documents(
+    documents: Sequence[tuple[int, bytes | None]], source: str, options: ReadOptions
+) -> Parsed:
     rows: list[tuple[int, str]] = []
     rejects: list[Reject] = []
     for offset, data in documents:
@@ -75,8 +103,6 @@ def read_documents(
         cells = pl.DataFrame(rows, schema={LINE: pl.Int64, TEXT: pl.String}, orient="row")
         batch = tabulate(Batch(cells, rejects), source, options, bulk=False)
         parsed = read_audit(batch, source, options, None)
-    parsed.shape = "JSON documents"
-    parsed.size = sum(len(data or b"") for _, data in documents)
     return parsed
 
 
@@ -92,6 +118,8 @@ def read_rows(rows: Sequence[Mapping[str, Any]], source: str, options: ReadOptio
     kind = recognise(table, options)
     if kind == SCIM:
         return read_scim(rows, source, options)
+    if kind == OPENLINEAGE:
+        return openlineage.read_events(enumerate(map(dict, rows), 1), source, options, Runs())
     return _piece(partial(Batch, cells), WholeFile(table, kind, options))
 
 
@@ -118,7 +146,7 @@ def _check(options: ReadOptions) -> None:
 
 
 def _steps(
-    source: Source, options: ReadOptions, scim: list[Resources]
+    source: Source, options: ReadOptions, scim: list[Resources], runs: Runs
 ) -> Iterator[Callable[[], Parsed]]:
     """The work for each piece of a source. SCIM resources are set aside in `scim`."""
     with _naming(source.name):
@@ -132,6 +160,10 @@ def _steps(
                 continue
             file = WholeFile(table, kind, options)
             loads = table.loads()
+            if kind == OPENLINEAGE or (table.is_json and is_openlineage(table.headers)):
+                # Here and not in the pool, because each piece builds on the runs of the last.
+                yield from (partial(_done, _with_events(load(), file, runs)) for load in loads)
+                continue
             yield partial(_piece, next(loads, None) or partial(_no_rows, source.size), file)
             yield from (partial(_piece, load, file) for load in loads)
 
@@ -142,10 +174,42 @@ def _piece(load: Load, file: WholeFile) -> Parsed:
         if file.kind == AUDIT:
             parsed = read_audit(load(), table.source, file.options, file)
             shape = audit_shape(table.headers, file.options)
+        elif file.kind == SYSTEM_LINEAGE:
+            parsed, shape = read_system_table(load(), file), system_shape(file)
+        elif file.kind == DECLARED_LINEAGE:
+            parsed, shape = declared_log.read_log(load(), file), declared_log.SHAPE
         else:
             parsed, shape = read_snapshot(load(), file), SHAPES[file.kind]
     parsed.shape = f"{shape} as {table.form}"
     parsed.notes = list(dict.fromkeys([*table.notes, *parsed.notes, *file.notes]))
+    return parsed
+
+
+def _with_events(batch: Batch, file: WholeFile, runs: Runs) -> Parsed:
+    """A piece of OpenLineage events, among which a dump of a topic may have rows of other kinds."""
+    table = file.table
+    if not table.is_json:
+        raise InputError(
+            f"{table.source}: this looks like OpenLineage events, as {table.form}. "
+            "Export them as JSON or JSON Lines."
+        )
+    events = lineage_documents.take_events(batch)
+    parsed = openlineage.read_events(events, table.source, file.options, runs)
+    if file.kind != OPENLINEAGE:
+        return lineage_documents.combined(_piece(lambda: batch, file), parsed)
+    reason = "not an OpenLineage event: it needs eventTime, and a job or a dataset"
+    others = batch.cells.select(LINE, TEXT).iter_rows()
+    parsed.rejects += [*batch.rejects, *(Reject(table.source, n, reason, t) for n, t in others)]
+    parsed.rejects.sort(key=lambda reject: reject.line)
+    parsed.shape, parsed.notes, parsed.size = (
+        f"{parsed.shape} as {table.form}",
+        batch.notes,
+        batch.size,
+    )
+    return parsed
+
+
+def _done(parsed: Parsed) -> Parsed:
     return parsed
 
 
@@ -189,7 +253,7 @@ def _without_hollow(pieces: Iterator[Parsed]) -> Iterator[Parsed]:
     """One source's pieces, or a single one of kind EMPTY if it turns out to have no rows."""
     hollow: list[Parsed] = []
     for piece in pieces:
-        if len(piece.events) or piece.listed or piece.rejects:
+        if piece.usable_rows or piece.rejects:
             yield from (*hollow, piece)
             yield from pieces
             return

@@ -9,6 +9,7 @@ from pipeline.events import DENIED, DRY_RUN, FAILED, MAX_RECORD_BYTES, OK, PENDI
 from pipeline.names import fold_principals
 from pipeline.rejects import Reject
 from pipeline.times import DAY_US, iso, to_us
+from producers.lineage.renames import RENAMING, renames_in
 from producers.parsed import PARSED_SCHEMA, Parsed, ReadOptions
 from producers.readers import actions, audit_fields, json_text
 from producers.readers.audit_fields import UNREADABLE
@@ -79,6 +80,8 @@ def finish(parsed: Parsed, events: pl.DataFrame, seen: set[str], *, number_repea
     events = _with_ids(events, number_repeats=number_repeats)
     parsed.changes, notes = changes_in(events, seen)
     parsed.notes += notes
+    if not RENAMING.isdisjoint(seen) and (renames := renames_in(events)) is not None:
+        parsed.links = renames
     parsed.events = events.select(PARSED_SCHEMA.names())
     return parsed
 

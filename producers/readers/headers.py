@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from unicodedata import normalize
@@ -14,11 +14,19 @@ from producers.readers.table import Table
 
 AUDIT = "audit"
 SCIM = "scim"
+# The kind of every piece of lineage. Those below tell which reader a file needs.
+LINEAGE = "lineage"
+SYSTEM_LINEAGE = "system lineage"
+DECLARED_LINEAGE = "declared lineage"
+OPENLINEAGE = "openlineage"
 
 # A unit or a zone after the name, as in `TimeGenerated [UTC]`.
 _REMARK = re.compile(r"(?<=\w)\s*(\([^()]*\)|\[[^\[\]'\"]*\])\s*$|(?<=\w)[ _]utc$", re.IGNORECASE)
 _PARAMETER = re.compile(r"\W*request[ _]?params[._\[ '\"]+(\w[\w ]*?)\W*", re.IGNORECASE)
 _OBJECT_FIELDS = ("object", "table", "volume", "function", "schema", "catalog")
+_SYSTEM_NAMES = {
+    f"{end}table{part}" for end in ("source", "target") for part in ("fullname", "catalog")
+}
 
 
 @dataclass(frozen=True)
@@ -69,13 +77,54 @@ def snapshot_layout(headers: Iterable[str], options: ReadOptions) -> Layout:
     return Layout(_match(tuple(headers), vocabulary.SNAPSHOT, options.columns), {})
 
 
+def lineage_layout(headers: Iterable[str], options: ReadOptions) -> Layout:
+    return _lineage_layout(tuple(headers), tuple(options.columns.items()))
+
+
+@lru_cache(maxsize=256)
+def _lineage_layout(headers: tuple[str, ...], chosen: tuple[tuple[str, str], ...]) -> Layout:
+    return Layout(_match(headers, vocabulary.LINEAGE, dict(chosen)), {})
+
+
+def is_openlineage(keys: Collection[str]) -> bool:
+    """Whether a JSON object with these keys is meant as an event, valid or not."""
+    parts = sum(key in keys for key in ("run", "job", "dataset", "inputs", "outputs"))
+    if "schemaURL" in keys:
+        return parts > 0 or "eventTime" in keys
+    return "eventTime" in keys and parts > 1 - ("producer" in keys)
+
+
 def known_headers(headers: Sequence[str], options: ReadOptions) -> list[str]:
     """The headers that mean something in any kind of file."""
     known = audit_layout(headers, options).headers | snapshot_layout(headers, options).headers
+    known |= lineage_layout(headers, options).headers
     return [header for header in headers if header in known]
 
 
 def kind_of(headers: Sequence[str], options: ReadOptions) -> str | None:
+    kind = _audit_or_snapshot(headers, options)
+    if kind == AUDIT and audit_layout(headers, options).has("request_params", "user_identity"):
+        return kind
+    lineage, names = lineage_layout(headers, options), set(map(squash, headers))
+    ends = [lineage.has(end, f"{end}_name", f"{end}_path") for end in ("source", "target")]
+    is_declared = lineage.has("transform", "transform_type", "effect", "masked")
+    # Spark leaves nulls out of JSON, so an export of reads alone has no target at all.
+    is_exported = lineage.has("entity_type", "direct_access", "source_type", "target_type")
+    if not is_declared and (
+        (names & _SYSTEM_NAMES and (all(ends) or is_exported))
+        or (any(ends) and lineage.has("direct_access"))
+        or names >= {"sourcepath", "sourcetype", "eventtime"}
+        or names >= {"targetpath", "targettype", "eventtime"}
+    ):
+        return SYSTEM_LINEAGE
+    # An audit log may have a `source` and a `target` too.
+    is_plain = any("table" in squash(header) for header in lineage.fields.get("source", ()))
+    if all(ends) and (kind is None or is_plain or "source" in options.columns):
+        return DECLARED_LINEAGE
+    return kind or (OPENLINEAGE if is_openlineage(headers) else None)
+
+
+def _audit_or_snapshot(headers: Sequence[str], options: ReadOptions) -> str | None:
     audit, snapshot = audit_layout(headers, options), snapshot_layout(headers, options)
     names = set(map(squash, headers))
     timed = audit.has("event_time", "event_date")
@@ -122,11 +171,12 @@ def recognise(table: Table, options: ReadOptions) -> str:
 
 
 def check_column_names(options: ReadOptions) -> None:
-    spellings = [*vocabulary.AUDIT.values(), *vocabulary.SNAPSHOT.values()]
+    kinds = (vocabulary.AUDIT, vocabulary.SNAPSHOT, vocabulary.LINEAGE)
+    spellings = [field for kind in kinds for field in kind.values()]
     known = {squash(spelling) for field in spellings for spelling in field}
     for name in options.columns:
         if squash(name) not in known and not _parameter(name):
-            ours = sorted({*vocabulary.AUDIT, *vocabulary.SNAPSHOT})
+            ours = sorted({field for kind in kinds for field in kind})
             near = difflib.get_close_matches(name, ours, 1)
             hint = f"Did you mean {near[0]}?" if near else f"The names are {', '.join(ours)}."
             raise InputError(f"--column NAME=HEADER: {name!r} is not a name of ours. {hint}")

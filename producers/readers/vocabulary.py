@@ -104,3 +104,45 @@ SNAPSHOT = _spellings(
     metastore_id="metastore",
     as_of="snapshot_time snapshot_date snapshot_at exported_at export_time",
 )
+
+
+def _lineage_end(end: str, *synonyms: str) -> dict[str, str]:
+    def each(*nouns: str) -> str:
+        return " ".join(f"{word}_{noun}" for noun in nouns for word in (end, *synonyms))
+
+    return {
+        end: each("table_full_name", "full_name", "table", "dataset", "object", "tables", ""),
+        f"{end}_name": each("table_name", "name"),
+        f"{end}_catalog": each("table_catalog", "catalog"),
+        f"{end}_schema": each("table_schema", "schema"),
+        f"{end}_path": each("path"),
+        f"{end}_type": "",
+        f"{end}_column": each("column_name", "column", "columns", "col", "field"),
+    }
+
+
+# The two system tables, and the logs that people keep.
+LINEAGE = _spellings(
+    **_lineage_end("source", "src", "from", "upstream", "input"),
+    **_lineage_end("target", "tgt", "to", "downstream", "output", "destination", "dest", "sink"),
+    event_time="""timestamp time declared_at logged_at recorded_at created_at event_timestamp
+        execution_time executed_at run_time run_timestamp load_time load_timestamp lineage_timestamp
+        transformation_time transformation_timestamp date_time ts when updated_at""",
+    event_date="date day declared_on run_date load_date",
+    actor="""declared_by created_by logged_by recorded_by executed_by run_by added_by user user_name
+        user_email user_id email author who""",
+    entity="entity_id job job_name job_id pipeline pipeline_name process process_name",
+    entity_type="",
+    entity_metadata="",
+    direct_access="",
+    transform="""expression transform_expression transformation_expression transformation_logic
+        transformation_sql transformation logic sql""",
+    transform_type="transformation_type operation operation_type",
+    effect="",
+    masked="is_masked",
+)
+
+TRUTHS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "x", "wahr", "vrai"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "falsch", "faux"), False),
+}

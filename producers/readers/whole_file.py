@@ -9,11 +9,20 @@ import polars as pl
 from pipeline.errors import InputError
 from producers.parsed import ReadOptions
 from producers.readers.audit_fields import time_cells
-from producers.readers.headers import AUDIT, Layout, audit_layout, snapshot_layout
+from producers.readers.headers import (
+    AUDIT,
+    DECLARED_LINEAGE,
+    SYSTEM_LINEAGE,
+    Layout,
+    audit_layout,
+    lineage_layout,
+    snapshot_layout,
+)
 from producers.readers.table import LINE, Batch, Table
 from producers.readers.timestamps import dates_in, is_ambiguous, orders_shown
 
 STATUS_FIELDS = ("status", "response", "properties")
+_LAYOUTS = {AUDIT: audit_layout, SYSTEM_LINEAGE: lineage_layout, DECLARED_LINEAGE: lineage_layout}
 
 
 @dataclass
@@ -55,7 +64,9 @@ class WholeFile:
         shown: set[str] = set()
         example: tuple[int, str] | None = None
         for batch, layout in self._batches():
-            times = time_cells(batch.cells, layout, "event_time" if self.kind == AUDIT else "as_of")
+            times = time_cells(
+                batch.cells, layout, "event_time" if self.kind in _LAYOUTS else "as_of"
+            )
             dates = pl.DataFrame({LINE: batch.cells[LINE], "date": dates_in(times.cast(pl.String))})
             firsts = dates.drop_nulls().unique("date", keep="first", maintain_order=True)
             shown |= orders_shown(firsts["date"])
@@ -70,7 +81,7 @@ class WholeFile:
         )
 
     def _batches(self) -> Iterator[tuple[Batch, Layout]]:
-        layout_of = audit_layout if self.kind == AUDIT else snapshot_layout
+        layout_of = _LAYOUTS.get(self.kind, snapshot_layout)
         for load in self.table.loads():
             batch = load()
             yield batch, layout_of(batch.headers, self.options)

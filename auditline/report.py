@@ -50,7 +50,7 @@ def _warnings(context: Context) -> list[str]:
 def print_report(report: Report, more: str) -> None:
     """`more` says how to see the alerts that do not fit."""
     print_input(report)
-    _print_coverage(report["coverage"])
+    print_coverage(report["coverage"])
     for warning in report["warnings"]:
         say(f"Warning: {warning}", hang=2)
     _print_checks(report["checks"])
@@ -104,7 +104,7 @@ def some(names: list[str]) -> str:
     return ", ".join(names[:_NAMES_SHOWN]) + extra if names else "none named"
 
 
-def _print_coverage(coverage: dict[str, Any]) -> None:
+def print_coverage(coverage: dict[str, Any]) -> None:
     if not coverage["events"]:
         say("There are no audit events.")
         return

@@ -118,6 +118,11 @@ class Settings:
                 f"The prefix {self.prefix!r} cannot start a topic name. Use letters, digits, dots, "
                 "hyphens and underscores."
             )
+        if re.search(r"://([^/]*:[^/]*@|.*\?)", self.given.get("evidence", "")):
+            raise InputError(
+                "--evidence holds credentials, which messages and logs would show. Give them in "
+                "the store's own variables, and the address alone here."
+            )
         for address in self.bootstrap.split(",") if self.bootstrap else ():
             found = _ADDRESS.fullmatch(address)
             if not found or not 0 < int(found[2]) < 65_536:

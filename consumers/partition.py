@@ -15,6 +15,8 @@ from pipeline.times import iso
 # Judge at least this often, however fast events come, to bound memory.
 _WAITING_EVENTS = 200_000
 _PRINCIPALS_A_RECORD = 2_000
+# Even with every character escaped, this much fits a Kafka record.
+_NAME_CHARS_A_RECORD = 120_000
 
 
 class Partition:
@@ -129,6 +131,8 @@ class Partition:
         self._stamp = stamp
 
     def _request(self, request: RepairRequest) -> None:
+        if sum(map(len, request.principals or ())) > _NAME_CHARS_A_RECORD:
+            request = request.model_copy(update={"principals": None})
         payload = wire.compress(request.model_dump_json().encode())
         record = wire.seal("repair", {"stamp": self._stamp}, payload)
         self._sender.deliver(self._services.topics["repairs"], [record])
@@ -137,7 +141,10 @@ class Partition:
         watermark_us = self._days.marks.watermark_us
         if watermark_us is None:
             return
-        pieces = list(self._days.rolling_reads().iter_slices(_PRINCIPALS_A_RECORD))
+        counts = self._days.rolling_reads()
+        longest = max(map(len, counts["principal"]), default=1)
+        size = min(_PRINCIPALS_A_RECORD, max(1, _NAME_CHARS_A_RECORD // longest))
+        pieces = list(counts.iter_slices(size))
         # A piece that is no longer needed is emptied, so that no stale count stays behind.
         self._count_records = max(self._count_records, len(pieces), 1)
         for index in range(self._count_records):

@@ -52,6 +52,8 @@ IDENTITY: Final = ("event_time", "event_id", "principal")
 
 # One event must fit a Kafka record even when it does not compress.
 MAX_RECORD_BYTES: Final = 800_000
+# For all of an event's names and ids together. Batches carry them beside the record.
+MAX_NAME_BYTES: Final = 100_000
 
 TIME_US: Final = pl.col("event_time").dt.epoch("us")
 

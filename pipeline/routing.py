@@ -15,6 +15,9 @@ from pipeline.times import NEVER, iso, parse_iso
 # The group, and how it was chosen.
 Owner = tuple[str, str]
 _LEVELS = ("catalog", "schema", "table")
+# An alert must fit a Kafka record whatever the names in it. Real ones are far shorter.
+_TEXT_CHARS = 1_024
+_LIST_ITEMS = 30
 
 
 class Router:
@@ -37,17 +40,17 @@ class Router:
             state=case.state,
             check=case.check,
             severity=case.severity or self._severity(case.check),
-            principal=case.principal,
-            object=case.object,
+            principal=_clipped(case.principal),
+            object=_clipped(case.object),
             owner_group=owner_group,
             owner_source=owner_source,
             first_event_time=None if case.first_us is None else iso(case.first_us),
             last_event_time=None if case.last_us is None else iso(case.last_us),
             detected_at="",
             count=case.count,
-            summary=case.summary,
-            evidence=case.evidence,
-            details=case.details,
+            summary=_clipped(case.summary),
+            evidence=_clipped(case.evidence),
+            details={name: _clipped(value) for name, value in case.details.items()},
         )
 
     def rerouted(self, alert: Alert) -> Alert:
@@ -73,7 +76,8 @@ class Router:
         source = details.get("copy_of")
         name = None if check == source_silent.NAME else source or name
         if name and (found := self._object_owner(name, details, time_us)):
-            return found[0], f"{found[1]}, the source of this copy" if source else found[1]
+            group, how = map(_clipped, found)
+            return group, f"{how}, the source of this copy" if source else how
         if owner := self.context.policy.checks.of(check).owner:
             return owner, f"owner of the check {check}"
         return self.context.policy.platform_owner, "platform_owner"
@@ -98,3 +102,14 @@ class Router:
                     level = _LEVELS[min(container.count("."), 2)]
                     return owner.subject, f"owner of the {level} {container}"
         return None
+
+
+def _clipped(value: Any) -> Any:
+    if isinstance(value, str):
+        return value if len(value) <= _TEXT_CHARS else value[: _TEXT_CHARS - 3] + "..."
+    if isinstance(value, list):
+        kept = value if len(value) <= _LIST_ITEMS else [*value[: _LIST_ITEMS - 2], "...", value[-1]]
+        return list(map(_clipped, kept))
+    if isinstance(value, dict):
+        return {name: _clipped(item) for name, item in value.items()}
+    return value

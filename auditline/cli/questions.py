@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from auditline.cli import common
-from auditline.report import print_alert
+from auditline.report import print_alert, print_coverage
 from auditline.settings import Settings
 from auditline.terminal import heading, print_json, say, table
 from pipeline import names
@@ -43,6 +43,7 @@ def reads(options: Namespace, settings: Settings) -> int:
     if options.json:
         print_json([{"principal": principal, "reads": count} for principal, count in rows])
     else:
+        print_coverage(evidence.coverage(policy).document())
         say(f"Read events in the {format_minutes(minutes)} that end with {iso(end_us)[:16]}Z.")
         print("", *table(("Principal", "Reads"), rows), sep="\n")
     return 0
@@ -58,15 +59,17 @@ def list_alerts(options: Namespace, settings: Settings) -> int:
         "principal": options.principal and names.fold_principal(options.principal),
         "object": options.object and names.fold_object(options.object),
     }
+    evidence = common.asked_evidence(settings)
     alerts = [
         alert.model_dump()
-        for alert in sorted(common.asked_evidence(settings).current_alerts(), key=Alert.urgency)
+        for alert in sorted(evidence.current_alerts(), key=Alert.urgency)
         if all(getattr(alert, name) == value for name, value in wanted.items() if value)
     ]
     if options.json:
         print_json(alerts)
     else:
-        say(counted(len(alerts), "alert"))
+        print_coverage(evidence.coverage(evidence.policy() or Policy()).document())
+        heading(counted(len(alerts), "alert"))
         for alert in alerts:
             print_alert(alert)
     return 0

@@ -83,9 +83,9 @@ def named_by(parameters: pl.DataFrame) -> pl.DataFrame:
         names.insert(0, pl.lit(info["on_securable_fullname"]))
     named = fold_objects(pl.coalesce(names))
     if parameters["securables"].count():
-        tables = _tables_in(pl.col("securables"))
-        every = pl.concat_list(named, tables).list.drop_nulls().list.unique(maintain_order=True)
-        named = every.list.first()
+        listed = parameters.select(named=named, securables="securables")
+        every = pl.lit(_every_table(listed))
+        named = every.list.first().fill_null(pl.lit(listed["named"]))
         more = pl.when(every.list.len() > 1).then(every.list.slice(1))
     parts = [given("catalog_name"), given("schema_name"), given("name")]
     return parameters.select(
@@ -124,6 +124,15 @@ def object_of(actions: set[str]) -> pl.Expr:
 
 
 _SHARED_NAMES = ("tableFullName", "tableName")
+
+
+def _every_table(listed: pl.DataFrame) -> pl.Series:
+    """The named object and then the securables, or null. Only rows with a list are worked on."""
+    rows = listed.with_row_index()
+    every = pl.concat_list("named", _tables_in(pl.col("securables")))
+    found = rows.drop_nulls("securables").select("index", every=every)
+    found = found.with_columns(pl.col("every").list.drop_nulls().list.unique(maintain_order=True))
+    return rows.join(found, on="index", how="left", maintain_order="left")["every"]
 
 
 def _tables_in(securables: pl.Expr) -> pl.Expr:

@@ -5,7 +5,16 @@ from typing import Any
 
 import polars as pl
 
-from pipeline.events import DENIED, DRY_RUN, FAILED, MAX_RECORD_BYTES, OK, PENDING, TIME_US
+from pipeline.events import (
+    DENIED,
+    DRY_RUN,
+    FAILED,
+    MAX_NAME_BYTES,
+    MAX_RECORD_BYTES,
+    OK,
+    PENDING,
+    TIME_US,
+)
 from pipeline.names import fold_principals
 from pipeline.rejects import Reject
 from pipeline.times import DAY_US, iso, to_us
@@ -22,6 +31,7 @@ from producers.readers.timestamps import parse_times, why_no_time
 from producers.readers.whole_file import STATUS_FIELDS, WholeFile
 
 DENIALS = [401, 403, 1004]
+_NAMES = ("event_id", "principal", "action", "object", "service", "workspace_id", "metastore_id")
 
 
 def audit_shape(headers: Sequence[str], options: ReadOptions) -> str:
@@ -77,13 +87,24 @@ def read_audit(batch: Batch, source: str, options: ReadOptions, file: WholeFile 
 
 def finish(parsed: Parsed, events: pl.DataFrame, seen: set[str], *, number_repeats: bool) -> Parsed:
     """Put usable events into `parsed`, with their ids and the facts that they state."""
-    events = _with_ids(events, number_repeats=number_repeats)
+    events = _with_ids(_without_bloated(parsed, events), number_repeats=number_repeats)
     parsed.changes, notes = changes_in(events, seen)
     parsed.notes += notes
     if not RENAMING.isdisjoint(seen) and (renames := renames_in(events)) is not None:
         parsed.links = renames
     parsed.events = events.select(PARSED_SCHEMA.names())
     return parsed
+
+
+def _without_bloated(parsed: Parsed, events: pl.DataFrame) -> pl.DataFrame:
+    if events.select(pl.col("record").str.len_bytes().max() < MAX_NAME_BYTES // 8).item():
+        return events
+    texts = pl.col(*_NAMES), pl.col("more_objects").list.join("")
+    bloated = pl.sum_horizontal(text.str.len_bytes() for text in texts) > MAX_NAME_BYTES
+    reason = f"its names and ids take more than {MAX_NAME_BYTES:,} bytes, which no real ones do"
+    for line, record in events.filter(bloated).select(LINE, "record").iter_rows():
+        parsed.rejects.append(Reject(parsed.source, line, reason, record))
+    return events.filter(~bloated)
 
 
 def _assumes(layout: Layout) -> bool:

@@ -69,6 +69,7 @@ def test_an_unreachable_broker_is_one_message_and_status_3(tmp_path):
         (["scan", "a", "--as-of", "May"], "Write it like"),
         (["scan", "a", "--timezone", "Mars"], "Europe/Berlin"),
         (["scan", "a", "--partitions", "0"], "from 1 to"),
+        (["reads", "--evidence", "s3://key:secret@bucket/e"], "store's own variables"),
         (["--prefix", "a b", "scan", "a"], "cannot start a topic name"),
         (["scan", "a", "--bootstrap", "kafka://u:secret@h"], "must be HOST:PORT"),
     ],

@@ -174,3 +174,32 @@ def test_a_worker_that_restarts_with_an_old_file_does_not_undo_an_edit(
     with running("worker", "--policy", old, *place):
         run("replay", one_read, "--wait", *place)
     assert len(read_topic(bootstrap, f"{prefix}.alerts")) == 1
+
+
+def test_absurd_names_and_times_wedge_nothing(place, bootstrap, prefix, tmp_path):
+    rng = random.Random(2)
+
+    def row(name_bytes, time="2026-03-02T09:00:00Z", action="getTable", **parameters):
+        name = rng.randbytes(name_bytes // 2).hex()
+        return {
+            "event_time": time,
+            "event_id": name[:30_000],
+            "user_identity": {"email": name},
+            "action_name": action,
+            "request_params": {"full_name_arg": "a.b.c", **parameters},
+            "response": {"status_code": 200},
+        }
+
+    one = row(30_000)
+    rows = [{**one, "event_id": rng.randbytes(30_000).hex()} for _ in range(20)]
+    rows += [row(700_000), row(10, action="updateTables", owner=f"{'x' * 700_000}@x.io")]
+    late = [row(60_000, "2026-01-02T09:00:00Z") for _ in range(40)]
+    late += [row(10, time) for time in ("0001-01-01T00:00:00Z", "1969-12-31T23:59:59Z")]
+    (tmp_path / "policy.yaml").write_text(SENSITIVE)
+    totals = []
+    with running("worker", "--partitions", 1, "--policy", tmp_path / "policy.yaml", *place):
+        for load in (rows, late):
+            (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, load)))
+            totals.append(run("replay", tmp_path / "rows.jsonl", "--wait", *place).json["input"])
+    assert (totals[0]["accepted"], totals[0]["rejected"]) == (21, 1)
+    assert len(read_topic(bootstrap, f"{prefix}.alerts")) == totals[1]["accepted"] + 2

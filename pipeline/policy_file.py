@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import re
 import typing
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ def load_policy(path: Path) -> Policy:
         raise InputError(
             f"{path}: cannot read the policy: {error.strerror}. Check the path."
         ) from None
-    document = _parse(_decode(content), path)
+    document = _parse(_as_typed(_decode(content)), path)
     if document is None:
         raise InputError(f"{path}: the policy is empty. Fill it in, or delete it for the defaults.")
     try:
@@ -48,6 +49,11 @@ def _decode(content: bytes) -> str:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError:
         return content.decode("cp1252", errors="replace")
+
+
+def _as_typed(text: str) -> str:
+    """Pasting from a page brings no-break spaces and code fences. Lines keep their numbers."""
+    return re.sub(r"(?m)^```\w*[ \t]*(?=\r?$)", "", re.sub("[\u00a0\u202f]", " ", text))
 
 
 def _parse(text: str, path: Path) -> Any:

@@ -37,6 +37,11 @@ def test_a_file_saved_on_windows_is_the_same_policy(tmp_path, encoding):
     assert load(tmp_path, GOOD.replace("\n", "\r\n"), encoding) == load(tmp_path, GOOD)
 
 
+def test_a_policy_pasted_from_a_page_is_the_same_policy(tmp_path):
+    pasted = "```yaml\n" + GOOD.replace(" ", "\u00a0") + "```\n"
+    assert load(tmp_path, pasted) == load(tmp_path, GOOD)
+
+
 def test_a_policy_survives_the_context_topic(tmp_path):
     policy = load(tmp_path, GOOD.replace("{reads: 10, window: 120m}", "null"))
     assert policy.checks.unusual_read_volume.limit is None

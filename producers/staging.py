@@ -1,13 +1,14 @@
 """Sorting events by time, on disk, so that an export may be in any order and larger than memory."""
 
-import io
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import lz4.block
 import polars as pl
 
+from pipeline.batches import from_arrow, to_arrow
 from pipeline.errors import StorageError
 from pipeline.events import EVENT_SCHEMA, TIME_US, time_span
 from pipeline.times import NEVER
@@ -43,11 +44,10 @@ class Staging:
         ordered = ordered.sort("event_time", maintain_order=True)
         self.events += events.height
         for block in ordered.iter_slices(_BLOCK_EVENTS):
-            packed = io.BytesIO()
-            block.write_ipc_stream(packed, compression="lz4", compat_level=pl.CompatLevel.oldest())
-            self._blocks.append(_Block(time_span(block)[0], self._file.tell(), packed.tell()))
+            packed = lz4.block.compress(to_arrow(block))
+            self._blocks.append(_Block(time_span(block)[0], self._file.tell(), len(packed)))
             try:
-                self._file.write(packed.getbuffer())
+                self._file.write(packed)
             except OSError as error:
                 raise StorageError(
                     f"Cannot sort the export in {self._folder}: "
@@ -62,7 +62,7 @@ class Staging:
         added = kept = 0
         for index, block in enumerate(blocks):
             self._file.seek(block.start)
-            waiting.append(pl.read_ipc_stream(self._file.read(block.length)))
+            waiting.append(from_arrow(lz4.block.decompress(self._file.read(block.length))))
             added += waiting[-1].height
             horizon_us = blocks[index + 1].first_us if index + 1 < len(blocks) else NEVER
             if added < max(_MERGE_EVENTS, kept // 4) and horizon_us != NEVER:

@@ -1,0 +1,280 @@
+"""`lineage impact`, `upstream` and `flows`: asking, and the answers as text."""
+
+import time
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from textwrap import TextWrapper
+from typing import TypeVar
+
+from auditline.cli import common
+from auditline.settings import Settings
+from auditline.terminal import WIDTH, heading, plain, print_json, say, tell
+from pipeline.errors import InputError
+from pipeline.lineage import exports, limits
+from pipeline.lineage.details import Document
+from pipeline.lineage.questions import Lineage, Scope, has_impact
+from pipeline.rules.base import counted
+from pipeline.times import MINUTE_US, SECOND_US, iso, parse_iso, parse_minutes
+
+Item = TypeVar("Item")
+
+_EXPORTS = {"csv": exports.as_csv, "mermaid": exports.as_mermaid, "dot": exports.as_dot}
+_SHOWN = 10
+_SHOWN_WITHIN = 3
+_TRANSFORM_LENGTH = 200
+
+
+def impact(options: Namespace, settings: Settings) -> int:
+    form, scope = _form(options), _scope(options)
+    report = _lineage(settings).impact(options.name, scope, with_hops=form in ("mermaid", "dot"))
+    _print(report, form, options)
+    if not options.fail_on_impact:
+        return 0
+    if not report["known"]:
+        raise InputError(
+            f"--fail-on-impact cannot pass {options.name!r}, which is unknown. Check its spelling, "
+            "or load the lineage that names it."
+        )
+    return int(has_impact(report))
+
+
+def upstream(options: Namespace, settings: Settings) -> int:
+    form, scope = _form(options), _scope(options)
+    _print(_lineage(settings).upstream(options.name, scope), form, options)
+    return 0
+
+
+def flows(options: Namespace, settings: Settings) -> int:
+    form, scope = _form(options), _scope(options)
+    _print(_lineage(settings).flows(options.name, scope), form, options)
+    return 0
+
+
+def _lineage(settings: Settings) -> Lineage:
+    evidence = common.asked_evidence(settings)
+    if not evidence.lineage.count():
+        tell("This evidence holds no lineage at all. Scan a lineage export to add some.")
+    return Lineage(evidence, common.policy_of(settings))
+
+
+def _form(options: Namespace) -> str:
+    if options.json and options.format not in (None, "json"):
+        raise InputError(f"--json and --format {options.format} disagree. Give one of them.")
+    return "json" if options.json else options.format or "text"
+
+
+def _scope(options: Namespace) -> Scope:
+    end_us = common.time_option("--as-of", options.as_of)
+    if options.since is None:
+        if end_us is not None:
+            tell("--as-of only says what --since counts back from, so it changes nothing here.")
+        return Scope(options.depth, None, options.include_ended)
+    if end_us is None:
+        end_us = int(time.time()) * SECOND_US
+    try:
+        since_us = end_us - parse_minutes(options.since) * MINUTE_US
+    except ValueError:
+        try:
+            since_us = parse_iso(options.since)
+        except ValueError:
+            raise InputError(
+                f"--since is {options.since!r}, which is neither a time nor a length. Write it "
+                "like 2026-03-02 or 90d."
+            ) from None
+    if since_us > end_us:
+        raise InputError(f"--since is after {iso(end_us)}. Give an earlier time, or a length.")
+    return Scope(options.depth, max(since_us, 0), options.include_ended)
+
+
+def _print(report: Document, form: str, options: Namespace) -> None:
+    if form == "text":
+        _Text(report, whole=options.all).print()
+    elif form == "json":
+        print_json(report)
+    else:
+        print(_EXPORTS[form](report), end="")
+        # An empty file looks the same for every kind of nothing.
+        for line in (report["summary"], *_omissions(report), limits.BRIEFLY):
+            tell(line)
+        if report["near_matches"]:
+            tell(f"Near matches: {', '.join(report['near_matches'])}")
+
+
+def _omissions(report: Document) -> Iterator[str]:
+    scope = report["scope"]
+    if scope["cut_short"]:
+        yield f"More lies beyond --depth {scope['depth']}."
+    if scope["older_edges"]:
+        edges = counted(scope["older_edges"], "edge")
+        yield f"Left out: {edges} last seen before {scope['since']}."
+    if scope["ended_edges"]:
+        edges = counted(scope["ended_edges"], "edge")
+        yield f"Left out: {edges} that a later definition ended; see --include-ended."
+
+
+class _Text:
+    def __init__(self, report: Document, *, whole: bool) -> None:
+        self._report = report
+        self._whole = whole
+        self._shortened = False
+
+    def print(self) -> None:
+        report = self._report
+        say(report["summary"])
+        if report["subject"]:
+            self._subject(report["subject"])
+        for name in self._section("Near matches", report["near_matches"]):
+            say(name, indent=2)
+        if report["known"]:
+            {"impact": self._impact, "upstream": self._upstream, "flows": self._flows}[
+                report["question"]
+            ]()
+        print()
+        for line in _omissions(report):
+            say(line)
+        if self._shortened:
+            say("This is shortened. --all shows everything, as do the other formats.")
+        if report["question"] == "flows" and report["known"]:
+            say("Limits of this record:")
+            for limit in report["limits"]:
+                say(f"- {limit}", indent=2, hang=2)
+        else:
+            say(limits.BRIEFLY)
+
+    def _subject(self, subject: Document) -> None:
+        say(f"Owner {subject['owner']} ({subject['owner_source']}); {_use(subject)}", 2, 2)
+        if others := subject["other_names"]:
+            say(f"Its {subject['type']} is or was also {self._some(others)}", 2, 2)
+        if facts := exports.topic_facts(subject):
+            say(", ".join(facts), 2, 2)
+
+    def _impact(self) -> None:
+        self._nodes("Direct", "direct")
+        self._nodes("Transitive", "transitive")
+        self._nodes("Only shaped by it, as by a filter or join", "indirect")
+        self._nodes("Possibly affected: only table-level lineage", "possible")
+        self._entities("Jobs, notebooks and dashboards", self._report["used_by"])
+        owners = sorted(self._report["owners"], key=lambda owner: -len(owner["datasets"]))
+        for owner in self._section("Owners to notify", owners):
+            say(f"{owner['group']}: {self._some(owner['datasets'])}", 2, 2)
+
+    def _upstream(self) -> None:
+        self._hops("Steps, nearest first")
+        by_name = {node["name"]: node for node in self._report["nodes"]}
+        for name in self._section("Roots: nothing is recorded before them", self._report["roots"]):
+            self._node(by_name[name])
+        self._nodes("Only shaping it, as a filter or join does", "indirect")
+        self._nodes("Possible sources: only table-level lineage", "possible")
+        self._entities("Written by", self._report["written_by"])
+
+    def _flows(self) -> None:
+        report, unmasked = self._report, set(self._report["unmasked"])
+        for node in self._section("Where it ends up", report["nodes"]):
+            if node["relation"] == "possible":
+                how = "possibly: only table-level lineage"
+            elif node["relation"] == "indirect":
+                how = "only shaped by it"
+            elif not report["subject"]["is_column"]:
+                how = ""
+            else:
+                how = (
+                    "no masking recorded"
+                    if node["name"] in unmasked
+                    else "masked, or only shaped by it"
+                )
+            self._node(node, how)
+        self._hops("Hops")
+        self._entities("Jobs, notebooks and dashboards", report["used_by"])
+        for origin in self._section("How this record was made", report["made_from"]):
+            used = "" if origin["used"] else "; it has no hop here"
+            say(f"{origin['origin']}: {_span(origin)}{used}", 2, 2)
+
+    def _nodes(self, title: str, relation: str) -> None:
+        nodes = [node for node in self._report["nodes"] if node["relation"] == relation]
+        for node in self._section(title, nodes):
+            self._node(node)
+
+    def _node(self, node: Document, note: str = "") -> None:
+        notes = [node["type"]] if node["type"] != "table" else []
+        notes += [note] if note else []
+        say(node["name"] + (f" ({'; '.join(notes)})" if notes else ""), 2, 4)
+        if facts := exports.topic_facts(node):
+            say(", ".join(facts), 4, 2)
+        say(f"owner {node['owner']}; {_use(node)}", 4, 2)
+        if node["hops"] > 1:
+            between = node["path"][1:-1] if node["path"] else ["...", node["via"]]
+            if len(between) > _SHOWN_WITHIN and not self._whole:
+                between, self._shortened = [between[0], "...", between[-1]], True
+            say(f"{node['hops']:,} hops, via {', then '.join(between)}", 4, 2)
+
+    def _entities(self, title: str, entities: list[Document]) -> None:
+        for entity in self._section(title, entities):
+            seen = f", last seen {entity['last_seen'][:10]}" if entity["last_seen"] else ""
+            say(f"{entity['type']} {entity['name']}{seen}".strip(), 2, 4)
+            for role in ("reads", "may_read", "writes"):
+                if entity[role]:
+                    say(f"{role.replace('_', ' ')} {self._some(entity[role])}", 4, 2)
+
+    def _hops(self, title: str) -> None:
+        pairs = groupby(
+            self._report["hops"], lambda hop: (hop["hop"], hop["source"], hop["target"])
+        )
+        steps = [(step, list(hops)) for step, hops in pairs]
+        for (number, source, target), hops in self._section(title, steps):
+            say(f"{number}. {source} -> {target}", 2, 3)
+            for hop in self._first(hops, _SHOWN_WITHIN, 5):
+                say(_statement(hop), 5, 2)
+                if transform := hop["transform"]:
+                    if len(transform) > _TRANSFORM_LENGTH and not self._whole:
+                        transform, self._shortened = f"{transform[:_TRANSFORM_LENGTH]}...", True
+                    # Unlike a name, it may be broken anywhere.
+                    wrapper = TextWrapper(WIDTH, initial_indent=" " * 7, subsequent_indent=" " * 9)
+                    print(wrapper.fill(f"transform: {plain(transform)}"))
+
+    def _section(self, title: str, items: Sequence[Item]) -> Iterator[Item]:
+        if items:
+            heading(f"{title} ({len(items):,})")
+        return self._first(items, _SHOWN, 2)
+
+    def _first(self, items: Sequence[Item], most: int, indent: int) -> Iterator[Item]:
+        yield from items if self._whole else items[:most]
+        if len(items) > most and not self._whole:
+            self._shortened = True
+            say(f"and {len(items) - most:,} more", indent)
+
+    def _some(self, names: Sequence[str]) -> str:
+        if self._whole or len(names) <= _SHOWN_WITHIN:
+            return ", ".join(names)
+        self._shortened = True
+        return f"{', '.join(names[:_SHOWN_WITHIN])} and {len(names) - _SHOWN_WITHIN:,} more"
+
+
+def _statement(hop: Document) -> str:
+    parts = []
+    if hop["target"] == hop["target_dataset"] and (hop["source_column"] or hop["target_column"]):
+        parts.append(
+            f"{hop['source_column'] or 'the table'} -> {hop['target_column'] or 'all rows'}"
+        )
+    parts.append(
+        {"masked": "masked", "indirect": "only shapes it"}.get(hop["effect"], "no masking recorded")
+    )
+    parts.append(f"{'derived from SQL in' if hop['derived'] else 'stated by'} {hop['origin']}")
+    if hop["declared_by"]:
+        parts[-1] = f"declared by {hop['declared_by']}"
+    if hop["entity"]:
+        parts.append(f"{hop['entity_type'] or 'by'} {hop['entity']}")
+    parts += [_span(hop), f"owner {hop['owner']}"]
+    return "; ".join([*parts, "ended by a later definition"] if hop["ended"] else parts)
+
+
+def _span(seen: Document) -> str:
+    if not seen["last_seen"]:
+        return "no time given"
+    first, last = seen["first_seen"][:10], seen["last_seen"][:10]
+    return f"seen {first}" if first == last else f"seen {first} to {last}"
+
+
+def _use(node: Document) -> str:
+    uses = (("last used in lineage", node["last_used"]), ("last audited read", node["last_read"]))
+    return "; ".join(f"{what} {when[:10]}" for what, when in uses if when) or "no recorded use"

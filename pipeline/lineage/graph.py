@@ -1,0 +1,242 @@
+"""One graph from the links of every origin, held in arrays: no Python object stands for an edge.
+
+Nodes are numbered: the datasets in order of name, then the columns in order of dataset and name.
+"""
+
+from collections import defaultdict
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+import polars as pl
+
+from pipeline.lineage.adjacency import NONE, Ids, Mask, pairs, unpaired
+from pipeline.lineage.identities import Identities
+from pipeline.lineage.loading import load_links
+from pipeline.names import fold_objects
+from pipeline.times import ALWAYS, NEVER
+
+# Where sources disagree, the later in this list is the more exact.
+_TYPES = ("dataset", "path", "table", "topic", "view", "model")
+_ENDS = ("source", "target")
+
+
+class End(NamedTuple):
+    """One end of every link. `node` is the column if the link names one, else the dataset."""
+
+    dataset: Ids
+    node: Ids
+    is_column: Mask
+
+
+class Graph:
+    """Immutable. Row i of `links` goes with item i of `source`, `target` and the other arrays."""
+
+    def __init__(self, links: pl.LazyFrame) -> None:
+        self.identities = Identities(links)
+        rows = load_links(links, self.identities.changing)
+        self.links, self.datasets = _with_datasets(rows, self.identities)
+        self.column_names, column_of_code = _numbered(_spellings(rows, "_column"))
+        self._suffixes = pl.concat(["." + self.column_names, pl.Series([""])], rechunk=True)
+        datasets = np.concatenate([self.links[end].to_numpy() for end in _ENDS])
+        columns = column_of_code[np.concatenate([_codes(self.links[f"{e}_column"]) for e in _ENDS])]
+        is_column = (columns != NONE) & (datasets != NONE)
+        named = pairs(datasets, columns)[is_column]
+        ranks = pl.Series(named).rank("dense").to_numpy().astype(np.int64) - 1
+        self._columns = np.empty(ranks.max(initial=NONE) + 1, np.int64)
+        self._columns[ranks] = named
+        nodes = datasets.copy()
+        nodes[is_column] = ranks + len(self.datasets)
+        halves = (np.split(both, 2) for both in (datasets, nodes, is_column))
+        self.source, self.target = map(End._make, zip(*halves, strict=True))
+        self.size = len(self.datasets) + len(self._columns)
+        # For each node, its dataset: itself, if it is one.
+        self.dataset_of = np.append(np.arange(len(self.datasets)), unpaired(self._columns)[0])
+        self.is_flow = self.where(kind="flow") & (self.source.node >= 0) & (self.target.node >= 0)
+        self.is_use = self.where(kind="use")
+        self.has_entity = ~self.where(entity="")
+        self.is_ended = self._find_ended()
+
+    def where(self, **values: str) -> Mask:
+        matches = pl.all_horizontal(pl.col(name) == value for name, value in values.items())
+        return self.links.select(matches.fill_null(False)).to_series().to_numpy()
+
+    def marks(self, *nodes: Ids) -> Mask:
+        """A flag for each node, and a last one, never set, for `NONE` to index."""
+        marked = np.zeros(self.size + 1, np.bool_)
+        for some in nodes:
+            marked[some] = True
+        return marked
+
+    def names(self, nodes: Ids) -> pl.Series:
+        datasets = self.datasets.gather(self.dataset_of[nodes])
+        return (datasets + self._suffixes.gather(self._name_places(nodes))).alias("name")
+
+    def column_parts(self, nodes: Ids) -> pl.Series:
+        """Each node's name within its dataset; "" for a dataset."""
+        return self._suffixes.gather(self._name_places(nodes)).str.slice(1)
+
+    def _name_places(self, nodes: Ids) -> Ids:
+        is_column = nodes >= len(self.datasets)
+        places = np.full(len(nodes), len(self.column_names))
+        places[is_column] = unpaired(self._columns[nodes[is_column] - len(self.datasets)])[1]
+        return places
+
+    def columns_of(self, dataset: int) -> Ids:
+        first, end = np.searchsorted(self._columns, [dataset << 32, (dataset + 1) << 32])
+        return np.arange(first, end) + len(self.datasets)
+
+    def columns_named(self, wanted: Mask) -> Ids:
+        """The columns whose names are flagged, by their place in `column_names`."""
+        return np.flatnonzero(wanted[unpaired(self._columns)[1]]) + len(self.datasets)
+
+    @cached_property
+    def other_names(self) -> pl.DataFrame:
+        """Aliases and former names: `name`, `until`, and the `node` that it meant till then."""
+        others = self.identities.meanings.filter(pl.col("name") != pl.col("dataset"))
+        return others.join(self.datasets.to_frame("dataset").with_row_index("node"), on="dataset")
+
+    @cached_property
+    def types(self) -> pl.Series:
+        """Of each dataset. Whatever its aliases are, a catalog name is at least a table."""
+        in_catalog = ~self.datasets.str.contains("://", literal=True).to_numpy()
+        found = np.append(np.where(in_catalog, _TYPES.index("table"), 0), 0)
+        found[:-1][self.datasets.str.starts_with("kafka://").to_numpy()] = _TYPES.index("topic")
+        spelled = _categories(self.links, "_type")
+        rank_of_code = np.array([_TYPES.index(t) if t in _TYPES else 0 for t in spelled], np.int64)
+        for name, end in zip(_ENDS, (self.source, self.target), strict=True):
+            np.maximum.at(found, end.dataset, rank_of_code[_codes(self.links[f"{name}_type"])])
+        return pl.Series("type", _TYPES).gather(found[:-1])
+
+    @cached_property
+    def last_used_us(self) -> Ids:
+        """For each node, when lineage last saw it read; `ALWAYS` if never, or with no time."""
+        times = self.links["last_us"].fill_null(ALWAYS).to_numpy()
+        times = np.where(self.is_flow | self.is_use, times, ALWAYS)
+        latest = np.full(self.size + 1, ALWAYS)
+        np.maximum.at(latest, self.source.node, times)
+        np.maximum.at(latest, self.source.dataset, times)
+        return latest
+
+    def described(self, datasets: Ids) -> dict[int, tuple[dict[str, Any], int | None]]:
+        """The properties that `node` links state, the latest winning, and the last such report."""
+        stated = self._descriptions
+        stated = stated.filter(self.marks(datasets)[stated["target"].to_numpy()])
+        properties: defaultdict[int, dict[str, Any]] = defaultdict(dict)
+        reported = {}
+        for dataset, text, last_us in stated.iter_rows():
+            properties[dataset].update(_json_object(text))
+            reported[dataset] = last_us
+        return {dataset: (properties[dataset], last_us) for dataset, last_us in reported.items()}
+
+    @cached_property
+    def _descriptions(self) -> pl.DataFrame:
+        return (
+            self.links.select("target", "properties", "last_us")
+            .filter(self.where(kind="node") & ~self.target.is_column)
+            .group_by("target", pl.col("properties").cast(pl.String))
+            .max()
+            .sort("last_us", "properties")
+        )
+
+    def _find_ended(self) -> Mask:
+        """Defining flows that their target's latest definition does not state again."""
+        time = pl.col("last_us").fill_null(ALWAYS)
+        definition = ("target", "origin", "grain")
+        statement = pl.exclude("row", "first_us", "last_us")
+        redefined = (
+            self.links.with_row_index("row")
+            .with_columns(grain=self.source.is_column | self.target.is_column)
+            .filter("defines")
+            .with_columns(latest=time.max().over(definition))
+            .filter(time.min().over(definition) < pl.col("latest"))
+        )
+        dropped = redefined.filter(time.max().over(pl.struct(statement)) < pl.col("latest"))
+        ended = np.zeros(self.links.height, np.bool_)
+        ended[dropped["row"].to_numpy()] = True
+        return ended & self.is_flow
+
+
+def _with_datasets(rows: pl.DataFrame, identities: Identities) -> tuple[pl.DataFrame, pl.Series]:
+    """The links with the number of a dataset for `source` and `target`, and the datasets' names."""
+    spelled = _spellings(rows)
+    # These have told `identities` all that they have to say, but for their target's existence.
+    naming = pl.col("kind").is_in(["alias", "rename"])
+    changes = spelled.is_in(identities.changing.implode()).fill_null(False).to_numpy()
+    unsure = changes[_codes(rows["source"])] | changes[_codes(rows["target"])]
+    dated = _split(rows.filter(unsure), spelled, identities)
+    lasting = identities.resolved(spelled, pl.repeat(NEVER, len(spelled), eager=True))
+    names, numbers = _numbered(pl.concat([lasting, dated["source"], dated["target"]]))
+    of_code, sources, targets = np.split(numbers, [len(spelled), len(spelled) + dated.height])
+    links = rows.with_columns(**{end: of_code[_codes(rows[end])] for end in _ENDS})
+    if dated.height:
+        dated = dated.with_columns(source=sources, target=targets)
+        links = pl.concat([links.filter(~unsure), dated], rechunk=True)
+    links = links.with_columns(source=pl.when(naming).then(NONE).otherwise("source"))
+    # A name that was given up, and never used again, is no dataset.
+    is_used = np.zeros(len(names) + 1, np.bool_)
+    for end in _ENDS:
+        is_used[links[end].to_numpy()] = True
+    used = np.flatnonzero(is_used[:-1])
+    renumbered = np.full(len(names) + 1, NONE)
+    renumbered[used] = np.arange(len(used))
+    links = links.with_columns(**{end: renumbered[links[end].to_numpy()] for end in _ENDS})
+    return links, names.gather(used)
+
+
+def _split(rows: pl.DataFrame, spelled: pl.Series, identities: Identities) -> pl.DataFrame:
+    """The rows with their datasets' names. One seen both before and after a rename becomes two."""
+
+    def as_of(time: str) -> pl.DataFrame:
+        times = rows[time].fill_null(ALWAYS)
+        return rows.with_columns(
+            identities.resolved(spelled.gather(_codes(rows[end])), times).alias(end)
+            for end in _ENDS
+        )
+
+    early, late = as_of("first_us"), as_of("last_us")
+    differs = early["source"].ne_missing(late["source"]) | early["target"].ne_missing(
+        late["target"]
+    )
+    return pl.concat(
+        [
+            late.filter(~differs),
+            early.filter(differs).with_columns(last_us="first_us"),
+            late.filter(differs).with_columns(first_us="last_us"),
+        ]
+    )
+
+
+def _codes(column: pl.Series) -> Ids:
+    return column.to_physical().to_numpy()
+
+
+def _categories(links: pl.DataFrame, suffix: str = "") -> pl.Series:
+    """The text for each code that a source column and its target column share."""
+    columns = [links[f"{end}{suffix}"] for end in _ENDS]
+    count = max(int(_codes(column).max(initial=0)) for column in columns) + bool(links.height)
+    # `Categories.to_series` goes through Python for each one.
+    codes = pl.int_range(count, dtype=pl.UInt32)
+    return pl.select(name=codes.cat.to(columns[0].dtype).cast(pl.String)).to_series()
+
+
+def _spellings(links: pl.DataFrame, suffix: str = "") -> pl.Series:
+    """The folded name for each code; null for the empty one."""
+    return _categories(links, suffix).to_frame().select(fold_objects(pl.col("name"))).to_series()
+
+
+def _numbered(names: pl.Series) -> tuple[pl.Series, Ids]:
+    """The distinct names in order, and each given name's place among them."""
+    places = names.rank("dense").cast(pl.Int64).fill_null(0).to_numpy() - 1
+    examples = np.zeros(places.max(initial=NONE) + 2, np.int64)
+    examples[places] = np.arange(len(names))
+    return names.gather(examples[:-1]), places
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        found = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return {}
+    return found if isinstance(found, dict) else {}

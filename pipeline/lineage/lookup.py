@@ -1,0 +1,172 @@
+"""Finding the dataset or column that someone means by a name, or by the ending of one."""
+
+import difflib
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from pipeline.errors import InputError
+from pipeline.lineage.graph import Graph
+from pipeline.names import fold_object
+
+_SHOWN = 20
+_NEAR = 5
+_COMPARED = 200
+
+
+class Found(NamedTuple):
+    name: str
+    dataset: str
+    # None where the graph lacks the name, or the dataset.
+    node: int | None = None
+    dataset_node: int | None = None
+
+    @property
+    def is_column(self) -> bool:
+        return self.name != self.dataset
+
+
+class AmbiguousNameError(InputError):
+    def __init__(self, asked: str, candidates: list[str]) -> None:
+        self.candidates = candidates
+        # A line break in a name must not pass for the start of another.
+        lines = [name.replace("\n", "\\n") for name in candidates[:_SHOWN]]
+        if len(candidates) > _SHOWN:
+            lines.append(f"and {len(candidates) - _SHOWN:,} more")
+        problem = f"{len(candidates):,} names end with {asked!r}. Give more of the one you mean:"
+        super().__init__("\n  ".join([problem, *lines]))
+
+
+class Lookup:
+    """`elsewhere` gives the tables and columns known outside lineage, and is asked only at need."""
+
+    def __init__(self, graph: Graph, elsewhere: Callable[[], pl.Series]) -> None:
+        self._graph = graph
+        self._elsewhere = elsewhere
+
+    def find(self, asked: str) -> Found | None:
+        """A whole name comes before an ending, and a name of today before a former one."""
+        name = fold_object(asked)
+        if not name:
+            raise InputError("The name is empty. Give a table or column, as in sales.gold.orders.")
+        if re.search("[\ud800-\udfff]", name):
+            raise InputError(f"The name {asked!r} is not valid UTF-8. Check the shell's encoding.")
+        for search in (self._whole, self._whole_elsewhere, self._ending, self._other_ending):
+            found = list({each.name: each for each in search(name)}.values())
+            # Paths keep their case, so it can tell two of them apart.
+            same_case = [f for f in found if "://" in f.name and f.name.endswith(asked.strip())]
+            if len(same_case) == 1 and all("://" in each.name for each in found):
+                return same_case[0]
+            if len(found) > 1:
+                raise AmbiguousNameError(asked, sorted(each.name for each in found))
+            if found:
+                return found[0]
+        return None
+
+    def holder(self, asked: str) -> Found | None:
+        """For a name that was not found, the dataset of which it would be a column."""
+        for dataset, column in reversed(_splits(fold_object(asked))):
+            found = self.find(dataset) if "/" not in column else None
+            if found and not found.is_column:
+                return found._replace(name=f"{found.name}.{column}", node=None)
+        return None
+
+    def near(self, asked: str, holder: Found | None = None) -> list[str]:
+        graph, name = self._graph, fold_object(asked).lower()
+        if holder and holder.dataset_node is not None:
+            own = graph.names(graph.columns_of(holder.dataset_node)).to_list()
+            skip = len(holder.dataset) + 1
+            close = difflib.get_close_matches(holder.name[skip:], [n[skip:] for n in own], _NEAR)
+            return [f"{holder.dataset}.{column}" for column in close] or [holder.dataset]
+        last = name.rpartition(".")[2]
+        similar = difflib.get_close_matches(last, _likeliest(graph.column_names, last), 3)
+        columns = graph.columns_named(graph.column_names.is_in(similar).to_numpy())
+        names = pl.concat([graph.datasets, self._elsewhere(), graph.names(columns)]).unique()
+        parts = len(re.split(r"[./]+", name))
+
+        def likeness(candidate: str) -> float:
+            ending = ".".join(re.split(r"[./]+", candidate.lower())[-parts:])
+            return difflib.SequenceMatcher(None, name.replace("/", "."), ending).ratio()
+
+        ranked = sorted((-likeness(candidate), candidate) for candidate in _likeliest(names, name))
+        return [candidate for score, candidate in ranked[:_NEAR] if -score >= 0.7]
+
+    def _whole(self, name: str) -> list[Found]:
+        if (dataset := self._dataset(name)) is not None:
+            return self._found([dataset])
+        for prefix, column in reversed(_splits(name)):
+            if (dataset := self._dataset(prefix)) is not None:
+                columns = self._graph.columns_of(dataset)
+                if found := columns[
+                    (self._graph.column_parts(columns) == column).to_numpy()
+                ].tolist():
+                    return self._found(found)
+        return []
+
+    def _dataset(self, name: str) -> int | None:
+        place = self._graph.datasets.index_of(name)
+        if place is not None:
+            return place
+        others = self._graph.other_names.filter(name=name)
+        return int(others.sort("until")["node"][-1]) if others.height else None
+
+    def _whole_elsewhere(self, name: str) -> list[Found]:
+        return [self._outsider(name)] if name in self._elsewhere() else []
+
+    def _ending(self, name: str) -> list[Found]:
+        datasets = self._graph.datasets
+        found = self._found(self._nodes_ending(datasets, np.arange(len(datasets)), name))
+        elsewhere = self._elsewhere()
+        outsiders = elsewhere.filter(_ends(elsewhere, name))
+        return found + [(self._whole(each) or [self._outsider(each)])[0] for each in outsiders]
+
+    def _other_ending(self, name: str) -> list[Found]:
+        others = self._graph.other_names
+        return self._found(self._nodes_ending(others["name"], others["node"].to_numpy(), name))
+
+    def _nodes_ending(self, names: pl.Series, datasets: np.ndarray, name: str) -> list[int]:
+        graph = self._graph
+        nodes: list[int] = datasets[_ends(names, name).to_numpy()].tolist()
+        nodes += graph.columns_named(_ends(graph.column_names, name).to_numpy()).tolist()
+        for prefix, column in _splits(name):
+            columns = graph.columns_named((graph.column_names == column).to_numpy())
+            if len(columns):
+                holders = graph.marks(datasets[_ends(names, prefix).to_numpy()])
+                nodes += columns[holders[graph.dataset_of[columns]]].tolist()
+        return nodes
+
+    def _found(self, nodes: list[int]) -> list[Found]:
+        graph, ids = self._graph, np.array(nodes, np.int64)
+        datasets = graph.dataset_of[ids]
+        return list(map(Found, graph.names(ids), graph.names(datasets), nodes, datasets.tolist()))
+
+    def _outsider(self, name: str) -> Found:
+        dataset = name if "://" in name else ".".join(name.split(".")[:3])
+        return Found(name, dataset, None, self._dataset(dataset))
+
+
+def _splits(name: str) -> list[tuple[str, str]]:
+    """Every way to read it as a dataset and a column. Both may hold dots."""
+    dots = [place for place in range(1, len(name) - 1) if name[place] == "."]
+    splits = [(name[:place], fold_object(name[place + 1 :])) for place in dots]
+    return [(dataset, column) for dataset, column in splits if dataset.strip() and column]
+
+
+def _ends(names: pl.Series, ending: str) -> pl.Series:
+    """An ending is whole parts: `orders` does not find `back_orders`."""
+    names, ending = names.str.to_lowercase(), ending.lower().removeprefix("/")
+    return (names == ending) | names.str.ends_with(f".{ending}") | names.str.ends_with(f"/{ending}")
+
+
+def _likeliest(names: pl.Series, name: str) -> list[str]:
+    """Those that share the most runs of three letters with it, as few as difflib can compare."""
+    if len(names) > _COMPARED:
+        runs = list({name[place : place + 3] for place in range(max(len(name) - 2, 1))})
+        text = pl.col("name")
+        shared = text.str.to_lowercase().str.extract_many(runs, overlapping=True).list.n_unique()
+        order = [-shared.cast(pl.Int64), text.str.len_bytes(), text]
+        names = names.to_frame("name").bottom_k(_COMPARED, by=order).to_series()
+    return names.to_list()

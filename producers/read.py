@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -14,8 +15,7 @@ import polars as pl
 
 from pipeline.errors import InputError, UnreachableError
 from pipeline.rejects import Reject
-from producers.lineage import declared_log, openlineage
-from producers.lineage import documents as lineage_documents
+from producers.lineage import dbt_target, declared_log, mixed, openlineage, purview
 from producers.lineage.openlineage import Runs
 from producers.lineage.system_tables import read_system_table, system_shape
 from producers.parsed import Parsed, ReadOptions
@@ -23,8 +23,12 @@ from producers.readers.audit import audit_shape, read_audit
 from producers.readers.formats import open_tables
 from producers.readers.headers import (
     AUDIT,
+    DBT,
     DECLARED_LINEAGE,
+    EMPTY,
+    LINEAGE,
     OPENLINEAGE,
+    PURVIEW,
     SCIM,
     SYSTEM_LINEAGE,
     check_column_names,
@@ -38,45 +42,65 @@ from producers.readers.plain_documents import read_plain
 from producers.readers.scim import Resources, read_resources
 from producers.readers.snapshots import SHAPES, read_snapshot
 from producers.readers.sources import Source, find_sources
-from producers.readers.table import LINE, TEXT, Batch, Load, Table, distinct_headers, frame_of
+from producers.readers.table import (
+    LINE,
+    TEXT,
+    Batch,
+    Load,
+    Table,
+    cell_text,
+    distinct_headers,
+    frame_of,
+)
 from producers.readers.whole_file import WholeFile
 
 __all__ = ["Source", "find_sources", "read_documents", "read_rows", "read_scim", "read_sources"]
 
-EMPTY = "empty"
-
 # Each thread holds a piece in memory, so more of them would cost more than they gain.
 _MAX_THREADS = 4
+_DOCUMENTS = {OPENLINEAGE: openlineage.SHAPE, PURVIEW: purview.SHAPE, DBT: "a dbt artifact"}
+
+
+@dataclass
+class _Shared:
+    """What the sources of one call join on."""
+
+    scim: list[Resources] = field(default_factory=list)
+    dbt: list[dbt_target.Artifact] = field(default_factory=list)
+    runs: Runs = field(default_factory=Runs)
 
 
 def read_sources(sources: Sequence[Source], options: ReadOptions) -> Iterator[Parsed]:
     """Pieces of bounded size: at least one a source, consecutive and in file order.
 
-    SCIM sources come last, because their groups join to users in any of them. A file that cannot
-    be used at all raises InputError; a bad row is a reject.
+    SCIM and dbt sources come last, because groups join to users, and a manifest to its catalog, in
+    any of them. A file that cannot be used at all raises InputError; a bad row is a reject.
     """
     _check(options)
-    scim: list[Resources] = []
-    runs = Runs()
-    work = (step for source in sources for step in _steps(source, options, scim, runs))
+    shared = _Shared()
+    by_products = dbt_target.by_products(sources)
+    exports = (source for source in sources if source not in by_products)
+    work = (step for source in exports for step in _steps(source, options, shared))
     for _, pieces in groupby(_side_by_side(work), key=lambda piece: piece.source):
         yield from _without_hollow(pieces)
-    yield from read_resources(scim, options)
+    yield from dbt_target.read_artifacts(shared.dbt, options)
+    yield from (dbt_target.passed_over(source) for source in sources if source in by_products)
+    yield from read_resources(shared.scim, options)
 
 
 def read_documents(
     documents: Sequence[tuple[int, bytes | None]], source: str, options: ReadOptions
 ) -> Parsed:
-    """From (offset, JSON): audit events, Event Hubs envelopes, OpenLineage events, lists of them.
+    """From (offset, JSON): audit events, Event Hubs envelopes, lineage, or lists of them.
 
     Bad content is rejected. A document gives the same audit events whichever others it is read
     with; the inputs and outputs of an OpenLineage run are joined across them.
     """
-    events, others = lineage_documents.split_documents(documents)
+    events, others = mixed.split_documents(documents)
     parsed = openlineage.read_events(events, source, options, Runs()) if events else None
     if others or parsed is None:
-        audit = _audit_documents(others, source, options)
-        parsed = lineage_documents.combined(audit, parsed) if parsed else audit
+        audit = _with_other_lineage(_audit_documents(others, source, options), options)
+        parsed = mixed.combined(audit, parsed) if parsed else audit
     parsed.shape = "JSON documents"
     parsed.size = sum(len(data or b"") for _, data in documents)
     return parsed
@@ -106,20 +130,52 @@ def _audit_documents(
     return parsed
 
 
+def _with_other_lineage(parsed: Parsed, options: ReadOptions) -> Parsed:
+    """Lineage rows are looked for only among the rejects, which costs audit events nothing."""
+    groups, parsed.rejects = mixed.lineage_among(parsed.rejects, options)
+    for kind, rows in groups:
+        try:
+            parsed = mixed.combined(parsed, _rows(rows, kind, parsed.source, options))
+        except InputError:
+            # A date that reads both ways refuses a file, but must cost a topic only its record.
+            for line, row in rows:
+                try:
+                    one = _rows([(line, row)], kind, parsed.source, options)
+                except InputError as error:
+                    reason = str(error).removeprefix(f"{parsed.source}, line {line}: ")
+                    reject = Reject(parsed.source, line, reason, cell_text(row) or "")
+                    one = Parsed(parsed.source, kind, "", rejects=[reject])
+                parsed = mixed.combined(parsed, one)
+    if parsed.lineage_rows and parsed.events.is_empty():
+        parsed.kind = LINEAGE
+    return parsed
+
+
 def read_rows(rows: Sequence[Mapping[str, Any]], source: str, options: ReadOptions) -> Parsed:
     """Rows in memory, read as one file whose lines count from 1. Structs may be JSON text."""
     _check(options)
     if not rows:
         return _empty(source, 0)
-    keys = list({key: None for row in rows for key in row})
-    headers = distinct_headers(keys)
-    cells = frame_of(headers, enumerate(([row.get(key) for key in keys] for row in rows), 1))
-    table = Table(source, "rows", headers, lambda: iter([partial(Batch, cells)]))
-    kind = recognise(table, options)
+    headers = distinct_headers({key: None for row in rows for key in row})
+    kind = recognise(Table(source, "rows", headers, lambda: iter(())), options)
     if kind == SCIM:
         return read_scim(rows, source, options)
+    if kind == DBT:
+        raise InputError(f"{source}: this looks like a dbt artifact. Give it as a file.")
+    return _rows(list(enumerate(rows, 1)), kind, source, options)
+
+
+def _rows(
+    rows: Sequence[tuple[int, Mapping[str, Any]]], kind: str, source: str, options: ReadOptions
+) -> Parsed:
     if kind == OPENLINEAGE:
-        return openlineage.read_events(enumerate(map(dict, rows), 1), source, options, Runs())
+        return openlineage.read_events(((n, dict(r)) for n, r in rows), source, options, Runs())
+    if kind == PURVIEW:
+        return purview.read_responses(((n, dict(r)) for n, r in rows), source, options)
+    keys = list({key: None for _, row in rows for key in row})
+    headers = distinct_headers(keys)
+    cells = frame_of(headers, ((line, [row.get(key) for key in keys]) for line, row in rows))
+    table = Table(source, "rows", headers, lambda: iter([partial(Batch, cells)]))
     return _piece(partial(Batch, cells), WholeFile(table, kind, options))
 
 
@@ -145,27 +201,32 @@ def _check(options: ReadOptions) -> None:
         ) from None
 
 
-def _steps(
-    source: Source, options: ReadOptions, scim: list[Resources], runs: Runs
-) -> Iterator[Callable[[], Parsed]]:
-    """The work for each piece of a source. SCIM resources are set aside in `scim`."""
+def _steps(source: Source, options: ReadOptions, shared: _Shared) -> Iterator[Callable[[], Parsed]]:
+    """The work for each piece of a source. SCIM and dbt sources are set aside in `shared`."""
     with _naming(source.name):
         tables = [table for table in open_tables(source, options) if table.headers]
         if not tables:
             yield partial(_empty, source.name, source.size)
         for table in tables:
             kind = recognise(table, options)
-            if kind == SCIM:
-                scim.append(_resources(table, source.size))
-                continue
+            if kind in _DOCUMENTS and not table.is_json:
+                raise InputError(
+                    f"{table.source}: this looks like {_DOCUMENTS[kind]}, as {table.form}. "
+                    "Give it as JSON or JSON Lines."
+                )
             file = WholeFile(table, kind, options)
-            loads = table.loads()
-            if kind == OPENLINEAGE or (table.is_json and is_openlineage(table.headers)):
+            if kind == SCIM:
+                shared.scim.append(_resources(table, source.size))
+            elif kind == DBT:
+                shared.dbt.append(dbt_target.Artifact.of(source, table))
+            elif table.is_json and is_openlineage(table.headers):
                 # Here and not in the pool, because each piece builds on the runs of the last.
-                yield from (partial(_done, _with_events(load(), file, runs)) for load in loads)
-                continue
-            yield partial(_piece, next(loads, None) or partial(_no_rows, source.size), file)
-            yield from (partial(_piece, load, file) for load in loads)
+                for load in table.loads():
+                    yield partial(_done, _with_events(load(), file, shared.runs))
+            else:
+                loads = table.loads()
+                yield partial(_piece, next(loads, None) or partial(_no_rows, source.size), file)
+                yield from (partial(_piece, load, file) for load in loads)
 
 
 def _piece(load: Load, file: WholeFile) -> Parsed:
@@ -178,6 +239,10 @@ def _piece(load: Load, file: WholeFile) -> Parsed:
             parsed, shape = read_system_table(load(), file), system_shape(file)
         elif file.kind == DECLARED_LINEAGE:
             parsed, shape = declared_log.read_log(load(), file), declared_log.SHAPE
+        elif file.kind == PURVIEW:
+            batch, shape = load(), purview.SHAPE
+            parsed = purview.read_responses(mixed.records(batch), table.source, file.options)
+            parsed.rejects, parsed.size = [*batch.rejects, *parsed.rejects], batch.size
         else:
             parsed, shape = read_snapshot(load(), file), SHAPES[file.kind]
     parsed.shape = f"{shape} as {table.form}"
@@ -188,15 +253,10 @@ def _piece(load: Load, file: WholeFile) -> Parsed:
 def _with_events(batch: Batch, file: WholeFile, runs: Runs) -> Parsed:
     """A piece of OpenLineage events, among which a dump of a topic may have rows of other kinds."""
     table = file.table
-    if not table.is_json:
-        raise InputError(
-            f"{table.source}: this looks like OpenLineage events, as {table.form}. "
-            "Export them as JSON or JSON Lines."
-        )
-    events = lineage_documents.take_events(batch)
+    events = mixed.take_events(batch)
     parsed = openlineage.read_events(events, table.source, file.options, runs)
     if file.kind != OPENLINEAGE:
-        return lineage_documents.combined(_piece(lambda: batch, file), parsed)
+        return mixed.combined(_piece(lambda: batch, file), parsed)
     reason = "not an OpenLineage event: it needs eventTime, and a job or a dataset"
     others = batch.cells.select(LINE, TEXT).iter_rows()
     parsed.rejects += [*batch.rejects, *(Reject(table.source, n, reason, t) for n, t in others)]

@@ -70,6 +70,8 @@ class FileSurvey:
     workspaces: Tally = field(default_factory=Tally)
     metastores: Tally = field(default_factory=Tally)
     facts: Counter[str] = field(default_factory=Counter)
+    links: Counter[str] = field(default_factory=Counter)
+    datasets: Tally = field(default_factory=Tally)
     notes: dict[str, None] = field(default_factory=dict)
     reasons: dict[str, Reason] = field(default_factory=dict)
     # For each hour that has rows, its first and last time.
@@ -77,7 +79,7 @@ class FileSurvey:
 
     def add(self, piece: Parsed) -> None:
         events = piece.events
-        self.accepted += len(events) + len(piece.listed)
+        self.accepted += piece.usable_rows
         self.rejected += len(piece.rejects)
         self.notes |= dict.fromkeys(piece.notes)
         self.actions.add(events["action"])
@@ -97,6 +99,7 @@ class FileSurvey:
         )
         facts = (*piece.changes, *listed)
         self.facts.update(fact.kind for fact in facts if fact.subject and fact.kind != "principal")
+        self._add_links(piece.links)
         for reject in piece.rejects:
             self._count(reject)
 
@@ -133,12 +136,28 @@ class FileSurvey:
             "workspaces": sorted(self.workspaces.counts),
             "metastores": sorted(self.metastores.counts),
             "facts": dict(sorted(self.facts.items())),
+            "links": dict(sorted(self.links.items())),
+            "datasets": self.datasets.document(),
             "reject_reasons": [
                 {"reason": reason.text, "count": reason.count, "lines": reason.lines}
                 for reason in sorted(self.reasons.values(), key=lambda reason: -reason.count)
             ],
             "notes": list(self.notes),
         }
+
+    def _add_links(self, links: pl.DataFrame) -> None:
+        if links.is_empty():
+            return
+        is_column = (pl.col("source_column") != "") | (pl.col("target_column") != "")
+        kinds = links.select(
+            kind=pl.when(is_column).then("column " + pl.col("kind")).otherwise("kind")
+        )
+        self.links.update(dict(kinds["kind"].value_counts().iter_rows()))
+        self.datasets.add(pl.concat([links["source"], links["target"]]).replace("", None))
+        span = links.select(pl.col("first_seen").min(), pl.col("last_seen").max())
+        for time_us in span.select(pl.all().dt.epoch("us")).row(0):
+            if time_us is not None:
+                self._cover(time_us, time_us)
 
     def _cover(self, first: int, last: int) -> None:
         known_first, known_last = self.hours.get(first // _HOUR_US, (first, last))

@@ -64,6 +64,11 @@ def _print_file(file: dict[str, Any]) -> None:
         line("metastores", some(file["metastores"]))
     if file["facts"]:
         line("facts", ", ".join(f"{kind} ({count:,})" for kind, count in file["facts"].items()))
+    if file["links"]:
+        line("links", ", ".join(f"{kind} ({count:,})" for kind, count in file["links"].items()))
+        datasets = file["datasets"]
+        busiest = ", ".join(entry["name"] for entry in datasets["top"])
+        line("datasets", f"{'' if datasets['exact'] else 'over '}{datasets['total']:,}: {busiest}")
     for reason in file["reject_reasons"]:
         lines = ", ".join(map(str, reason["lines"]))
         line("rejected", f"{counted(reason['count'], 'row')}, first at {lines}: {reason['reason']}")

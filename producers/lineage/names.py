@@ -18,7 +18,8 @@ _ONE_SLASH = re.compile(r"([A-Za-z][\w+.-]*):/(?!/)")
 _ON_DBFS = re.compile(r"/dbfs(?=/)|(?=/(?:Volumes|mnt|FileStore)/)")
 # A password may hold a slash or an at sign. A port is no password.
 _PASSWORD = re.compile(r"[^/:]*:(?!\d+(?:[/,;?]|$))[^@]*@(?:[^/@]*@)*")
-_USER = re.compile(r"[^/]*@")
+# With no path after it, an at sign may be part of a name, as in Atlas's `db.table@cluster`.
+_USER = re.compile(r"[^/]*@(?=[^/@]*[/:])")
 # In Azure's addresses the container stands where others have a user.
 _CONTAINER = re.compile(r"[^/@:]*@[^/@]*\.(dfs|blob)\.", re.IGNORECASE)
 _QUERY = re.compile(r"\?[^/]*=.*", re.DOTALL)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import IO
 
 import orjson
+import polars as pl
 
 from pipeline.errors import InputError
 from producers.parsed import ReadOptions
@@ -18,7 +19,7 @@ from producers.readers.json_records import sample_keys, tabulate
 from producers.readers.lines import Block, decode_head, line_ending, read_blocks
 from producers.readers.sources import Source, spool
 from producers.readers.streams import Stream
-from producers.readers.table import TEXT, Batch, Load, Table
+from producers.readers.table import LINE, TEXT, Batch, Load, Table
 
 _PARQUET = b"PAR1"
 _ZIP = b"PK\x03\x04"
@@ -30,6 +31,7 @@ _UNREADABLE = {
     b"Obj\x01": "an Avro file. Export the rows as JSON Lines or Parquet",
 }
 _JSON_START = re.compile(GAP.pattern + r'(\{\s*["}]|\[\s*([{\[\]]|$))')
+DBT_START = re.compile(r'\s*\{\s*"metadata"\s*:\s*\{[^{}]*"dbt_schema_version"')
 
 
 def open_tables(source: Source, options: ReadOptions) -> list[Table]:
@@ -57,6 +59,11 @@ def open_tables(source: Source, options: ReadOptions) -> list[Table]:
 
 def _open_text(source: Source, head: bytes, is_whole: bool, options: ReadOptions) -> Table:
     text = decode_head(head)
+    if DBT_START.match(text):
+        # One large value, which the search for records would parse several times over.
+        return Table(
+            source.name, "JSON", ("metadata", "nodes"), partial(_whole, source), None, True
+        )
     lines = [line.rstrip("\r") for line in text.split(line_ending(head).decode() or "\n")]
     whole_lines = lines if is_whole else lines[:-1]
     if keys := _json_lines_keys(whole_lines):
@@ -118,6 +125,20 @@ def _open_json(source: Source, options: ReadOptions) -> Table:
             "Export each row as a JSON object."
         )
     return Table(source.name, "JSON", tuple(keys), loads, is_json=True)
+
+
+def _whole(source: Source) -> Iterator[Load]:
+    content = bytearray()
+    with Stream(source) as stream:
+        while not stream.ended:
+            content += stream.read_text(limits.PIECE_BYTES)
+            if len(content) > limits.MAX_DOCUMENT_BYTES:
+                raise InputError(
+                    f"{source.name}: the JSON value is larger than "
+                    f"{limits.MAX_DOCUMENT_BYTES // limits.MB} MB. Remove its macros and docs."
+                )
+    cells = pl.DataFrame({LINE: [1], TEXT: [content.decode(errors="replace")]})
+    yield partial(Batch, cells, size=source.size)
 
 
 def _refuse_binary(source: Source, head: bytes) -> None:

@@ -14,16 +14,22 @@ from producers.readers.table import Table
 
 AUDIT = "audit"
 SCIM = "scim"
+EMPTY = "empty"
 # The kind of every piece of lineage. Those below tell which reader a file needs.
 LINEAGE = "lineage"
 SYSTEM_LINEAGE = "system lineage"
 DECLARED_LINEAGE = "declared lineage"
 OPENLINEAGE = "openlineage"
+PURVIEW = "purview"
+DBT = "dbt"
 
 # A unit or a zone after the name, as in `TimeGenerated [UTC]`.
 _REMARK = re.compile(r"(?<=\w)\s*(\([^()]*\)|\[[^\[\]'\"]*\])\s*$|(?<=\w)[ _]utc$", re.IGNORECASE)
 _PARAMETER = re.compile(r"\W*request[ _]?params[._\[ '\"]+(\w[\w ]*?)\W*", re.IGNORECASE)
 _OBJECT_FIELDS = ("object", "table", "volume", "function", "schema", "catalog")
+_FACETS = {
+    *("columnLineage", "lineage", "symlinks", "ownership", "tags", "lifecycleStateChange"),
+}
 _SYSTEM_NAMES = {
     f"{end}table{part}" for end in ("source", "target") for part in ("fullname", "catalog")
 }
@@ -121,7 +127,15 @@ def kind_of(headers: Sequence[str], options: ReadOptions) -> str | None:
     is_plain = any("table" in squash(header) for header in lineage.fields.get("source", ()))
     if all(ends) and (kind is None or is_plain or "source" in options.columns):
         return DECLARED_LINEAGE
-    return kind or (OPENLINEAGE if is_openlineage(headers) else None)
+    return kind or _document_kind(headers)
+
+
+def _document_kind(keys: Sequence[str]) -> str | None:
+    if "guidEntityMap" in keys:
+        return PURVIEW
+    if "metadata" in keys and ("nodes" in keys or "elapsed_time" in keys):
+        return DBT
+    return OPENLINEAGE if is_openlineage(keys) else None
 
 
 def _audit_or_snapshot(headers: Sequence[str], options: ReadOptions) -> str | None:
@@ -190,7 +204,21 @@ def _names_actor(audit: Layout) -> bool:
 
 
 def _what_is_missing(headers: Sequence[str], options: ReadOptions) -> str:
+    if "$schema" in headers and not {"$defs", "definitions", "properties"}.isdisjoint(headers):
+        return "this is a JSON Schema, which describes data and holds none. Leave it out."
+    if _FACETS.issuperset(headers):
+        return (
+            "this is an OpenLineage facet by itself, which does not say what it is about. "
+            "Give the whole event, with its eventTime and its job or dataset."
+        )
     audit, snapshot = audit_layout(headers, options), snapshot_layout(headers, options)
+    lineage = lineage_layout(headers, options)
+    lacking = [end for end in ("source", "target") if not lineage.has(end, f"{end}_name")]
+    if len(lacking) == 1 and not audit.has("action") and not snapshot.has("privilege"):
+        return (
+            f"this looks like lineage with no {lacking[0]} column. "
+            f"Name it with --column {lacking[0]}=HEADER."
+        )
     needed = {
         "event_time": audit.has("event_time", "event_date"),
         "principal": _names_actor(audit),
@@ -209,8 +237,8 @@ def _what_is_missing(headers: Sequence[str], options: ReadOptions) -> str:
     missing = [name for name, there in needed.items() if not there]
     if len(missing) in (0, 3):
         return (
-            "this is not an audit log, nor a list of grants, owners, tags, masks or groups. "
-            "If it is one, check that it has a header row, and name its columns with "
+            "this is not an audit log, nor a list of grants, owners, tags, masks or groups, nor "
+            "lineage. If it is one, check that it has a header row, and name its columns with "
             "--column NAME=HEADER (an audit log needs event_time, principal and action)."
         )
     remedy = " ".join(f"--column {name}=HEADER" for name in missing)

@@ -1,14 +1,23 @@
 """Telling lineage from audit events where they come mixed, as on a topic."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import orjson
 import polars as pl
 
 from pipeline.lineage.links import merged
-from producers.parsed import Parsed
-from producers.readers.headers import is_openlineage
+from pipeline.rejects import Reject
+from producers.parsed import Parsed, ReadOptions
+from producers.readers import limits
+from producers.readers.headers import (
+    DECLARED_LINEAGE,
+    PURVIEW,
+    SYSTEM_LINEAGE,
+    is_openlineage,
+    kind_of,
+)
 from producers.readers.table import LINE, TEXT, Batch, cell_text
 
 Document = tuple[int, bytes | None]
@@ -36,12 +45,34 @@ def split_documents(documents: Sequence[Document]) -> tuple[list[Numbered], list
     return events, others
 
 
+def lineage_among(
+    rejects: list[Reject], options: ReadOptions
+) -> tuple[list[tuple[str, list[Numbered]]], list[Reject]]:
+    """The rejected audit records that are lineage, by kind and by their keys, and the others."""
+    kind_by_keys = cache(lambda keys: kind_of(keys, options))
+    groups: dict[tuple[str, tuple[str, ...]], list[Numbered]] = {}
+    others = []
+    for reject in rejects:
+        record = _loaded(reject.text)
+        keys = tuple(record) if isinstance(record, dict) else ()
+        kind = kind_by_keys(keys) if 0 < len(keys) <= limits.MAX_COLUMNS else None
+        if kind in (SYSTEM_LINEAGE, DECLARED_LINEAGE, PURVIEW):
+            groups.setdefault((kind, keys), []).append((reject.line, record))
+        else:
+            others.append(reject)
+    return [(kind, rows) for (kind, _), rows in groups.items()], others
+
+
+def records(batch: Batch) -> list[Numbered]:
+    return [(line, _loaded(text)) for line, text in batch.cells.select(LINE, TEXT).iter_rows()]
+
+
 def take_events(batch: Batch) -> list[Numbered]:
     """Takes the OpenLineage events out of a batch of JSON records."""
-    records = [(line, _loaded(text)) for line, text in batch.cells.select(LINE, TEXT).iter_rows()]
-    is_event = pl.Series([_is_event(record) for _, record in records], dtype=pl.Boolean)
+    found = records(batch)
+    is_event = pl.Series([_is_event(record) for _, record in found], dtype=pl.Boolean)
     batch.cells = batch.cells.filter(~is_event)
-    return [numbered for numbered, is_one in zip(records, is_event, strict=True) if is_one]
+    return [numbered for numbered, is_one in zip(found, is_event, strict=True) if is_one]
 
 
 def combined(parsed: Parsed, lineage: Parsed) -> Parsed:

@@ -70,6 +70,9 @@ class Connection:
             "bootstrap_timeout_ms": _FIRST_CONTACT_MS,
             "reconnect_backoff_max_ms": 1_000,
             "retry_backoff_ms": 20,
+            # kafka-python asks who leads as a broker dies, too early to hear of the successor, and
+            # then not until its metadata is this old: five minutes by default.
+            "metadata_max_age_ms": 5_000,
         }
         if self.security.uses_sasl:
             options["sasl_mechanism"] = self.security.mechanism

@@ -33,9 +33,6 @@ def new_producer(connection: Connection, **options: Any) -> Any:
         "delivery_timeout_ms": _LONGEST_MS,
         "request_timeout_ms": 15_000,
         "max_block_ms": 5_000,
-        # kafka-python asks who leads as a broker dies, too early to hear of the successor, and
-        # then not until its metadata is this old: five minutes by default.
-        "metadata_max_age_ms": 3_000,
         "batch_size": 256 << 10,
         "allow_auto_create_topics": False,
         "metrics_enabled": False,

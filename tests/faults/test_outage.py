@@ -73,17 +73,20 @@ def test_replay_and_worker_outlast_an_outage_in_bounded_memory(tmp_path, kafka, 
 
 
 @pytest.mark.timeout(180)
-def test_a_sender_finds_the_successor_of_a_dead_leader(tmp_path):
+def test_clients_find_the_successor_of_a_dead_leader(tmp_path):
     with cluster(tmp_path, nodes=3) as kafka:
         connection = Connection(kafka.bootstrap)
         topic = ensure_topics(connection, "three", 1)["findings"]
-        with closing(new_producer(connection)) as producer:
+        with closing(new_producer(connection)) as producer, Tail(connection) as tail:
             sender = Sender(connection, producer)
             sender.deliver(topic, [b"before"])
+            assert [record.value for record in tail.read_all(Place(topic))] == [b"before"]
             with connection.admin() as admin:
                 (partition,) = admin.describe_topics([topic])[0]["partitions"]
             kafka.kill(partition["leader_id"])
             assert sender.deliver(topic, [b"after"]) == range(1, 2)
+            tail.start_at({Place(topic): 1})
+            assert [record.value for record in tail.read_to({Place(topic): 2})] == [b"after"]
 
 
 def test_time_spent_waiting_does_not_put_off_judging_and_saving(monkeypatch):

@@ -32,6 +32,9 @@ NAMES = (
     "tls_cert_file",
     "tls_key_file",
     "tls_key_password",
+    "token",
+    "inlet_token",
+    "publish_lineage",
 )
 _ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):(\d{1,5})")
 
@@ -92,6 +95,17 @@ class Settings:
             return Path(self.given["policy"]).expanduser()
         return DEFAULT_POLICY if DEFAULT_POLICY.exists() else None
 
+    @property
+    def publish_lineage(self) -> str | None:
+        """The schema in which the evidence tables are registered, if our lineage is to be sent."""
+        schema = self.given.get("publish_lineage", "").replace("`", "").strip().lower()
+        if schema and not re.fullmatch(r"[^\s./]+\.[^\s./]+", schema):
+            raise InputError(
+                f"AUDITLINE_PUBLISH_LINEAGE is {schema!r}. Give the catalog.schema in which the "
+                "evidence tables are registered, or unset it to publish nothing."
+            )
+        return schema or None
+
     def evidence_in(self, home: Path) -> str:
         return self.given.get("evidence") or str(home / "evidence")
 
@@ -113,6 +127,7 @@ class Settings:
 
     def _validate(self) -> None:
         _ = self.partitions, self.session_timeout_s, self.choice("log_format", ("text", "json"))
+        _ = self.publish_lineage
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}", self.prefix):
             raise InputError(
                 f"The prefix {self.prefix!r} cannot start a topic name. Use letters, digits, dots, "

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from consumers.alert_consumer import run_alert_consumer
-from consumers.archiver import run_archiver
+from consumers.archiver import OnCommit, run_archiver
 from consumers.faust_app import run_agents
 from pipeline.bus.lease import InOffice, Lease
 from pipeline.bus.progress import INLET, LINEAGE_INLET
@@ -22,7 +22,12 @@ _DRAIN_WITHIN_S = 25
 
 class Worker:
     def __init__(
-        self, services: Services, evidence_url: str, parts: Collection[str], stop: threading.Event
+        self,
+        services: Services,
+        evidence_url: str,
+        parts: Collection[str],
+        stop: threading.Event,
+        on_commit: OnCommit | None = None,
     ) -> None:
         self.joined = threading.Event()
         self._services = services
@@ -30,7 +35,7 @@ class Worker:
         self._failures: queue.SimpleQueue[BaseException] = queue.SimpleQueue()
         leased: dict[str, Callable[[InOffice], None]] = {
             "alerts": partial(run_alert_consumer, services),
-            "archiver": partial(run_archiver, services, evidence_url),
+            "archiver": partial(run_archiver, services, evidence_url, on_commit=on_commit),
             "relay": partial(run_relay, services, INLET),
             "lineage-relay": partial(run_relay, services, LINEAGE_INLET),
         }

@@ -1,6 +1,7 @@
 """Commits every event, link, fact, policy, alert revision and reject to the evidence, once."""
 
 import time
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import polars as pl
@@ -24,6 +25,8 @@ from pipeline.lineage.links import LINK_SCHEMA
 from pipeline.rejects import RejectDocument
 
 Model = TypeVar("Model", bound=BaseModel)
+# Hears the name of each table just committed to. It must not block or raise.
+OnCommit = Callable[[str], None]
 
 _EVENT_BYTES = 128 << 20
 _ROWS = 20_000
@@ -31,11 +34,13 @@ _ROWS = 20_000
 _REPAIR_AT_LEAST_EVERY_S = 30
 
 
-def run_archiver(services: Services, evidence_url: str, in_office: InOffice) -> None:
+def run_archiver(
+    services: Services, evidence_url: str, in_office: InOffice, on_commit: OnCommit | None = None
+) -> None:
     Evidence(evidence_url).refuse_other_topics(services.topics.identity)
     evidence = Evidence(evidence_url, writing_for=services.topics.identity)
     with Tail(services.connection, wait_ms=100) as tail:
-        archiver = Archiver(services, evidence, tail)
+        archiver = Archiver(services, evidence, tail, on_commit)
         while in_office():
             archiver.step()
         archiver.commit(everything=True)
@@ -45,7 +50,10 @@ def run_archiver(services: Services, evidence_url: str, in_office: InOffice) -> 
 class Archiver:
     """Delta refuses a commit whose offsets have moved, so a stale archiver stores nothing."""
 
-    def __init__(self, services: Services, evidence: Evidence, tail: Tail) -> None:
+    def __init__(
+        self, services: Services, evidence: Evidence, tail: Tail, on_commit: OnCommit | None = None
+    ) -> None:
+        self._on_commit = on_commit
         self._services = services
         self._evidence = evidence
         self._tail = tail
@@ -106,7 +114,10 @@ class Archiver:
             if everything or shelf.is_due:
                 # No offset may pass a bad record before its reject is safe.
                 self._sender.confirm()
+                had_news = not shelf.is_empty
                 shelf.commit()
+                if had_news and self._on_commit:
+                    self._on_commit(shelf.table.layout.name)
 
     def report(self) -> None:
         positions = {str(place): shelf.stored(place) for place, shelf in self._shelf_of.items()}

@@ -39,6 +39,7 @@ def follow(options: Namespace, settings: Settings) -> int:
         options.every,
         refresh_minutes * 60,
         groups=not options.no_groups,
+        lineage=not options.no_lineage,
         once=options.once,
     )
     home = homes.live_home(settings)

@@ -17,6 +17,7 @@ from auditline.cli.arguments import (
 from auditline.cli.lineage_parser import add_lineage_commands
 
 PARTS = ("agents", "alerts", "archiver", "relay")
+INLET_PORT = 8750
 STATES = ("open", "acknowledged", "resolved", "suppressed", "withdrawn")
 
 _EPILOG = """\
@@ -73,10 +74,13 @@ def _file_commands(commands: Any) -> None:
 
 
 def _serving_commands(commands: Any) -> None:
-    does = "run the broker, if needed, and workers until stopped"
+    does = "run the broker, if needed, workers and the inlet until stopped"
     up = add_command(commands, "up", "serving:up", does, _working)
     up.add_argument("--broker-port", type=between(1, 65_535), help="of the embedded broker")
     up.add_argument("--workers", type=between(1, 64), default=1, metavar="N")
+    _listening(up, "--inlet-")
+    inlet = add_command(commands, "inlet", "inlet:inlet", "take lineage over HTTP until stopped")
+    _listening(inlet, "--")
     broker = add_command(commands, "broker", "serving:broker", "run the embedded broker", _port)
     worker = add_command(commands, "worker", "serving:worker", "run one worker", _working)
     worker.add_argument(
@@ -84,7 +88,7 @@ def _serving_commands(commands: Any) -> None:
     )
     worker.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     worker.set_defaults(ends_abruptly=True)
-    for parser in (up, broker, worker):
+    for parser in (up, inlet, broker, worker):
         parser.set_defaults(serves=True)
 
 
@@ -114,6 +118,9 @@ def _follow_commands(commands: Any) -> None:
     )
     databricks.add_argument(
         "--no-groups", action="store_true", help="do not list groups, which needs a workspace admin"
+    )
+    databricks.add_argument(
+        "--no-lineage", action="store_true", help="do not poll table_lineage and column_lineage"
     )
 
     does = "read a topic of JSON events or Event Hubs envelopes"
@@ -185,6 +192,18 @@ def _speed(parser: Parser) -> None:
 
 def _port(parser: Parser) -> None:
     parser.add_argument("--port", type=between(1, 65_535), help="of the embedded broker")
+
+
+def _listening(parser: Parser, dashes: str) -> None:
+    group = parser.add_argument_group("the HTTP inlet")
+    for name, value, meaning, more in (
+        ("port", "N", f"default {INLET_PORT}; 0 takes a free one", {"type": between(0, 65_535)}),
+        ("host", "HOST", "default 127.0.0.1", {"default": "127.0.0.1"}),
+        ("cert", "FILE", "serve HTTPS with this PEM certificate chain", {}),
+        ("key", "FILE", "its private key, if that is in another file", {}),
+    ):
+        options: dict[str, Any] = {"dest": f"inlet_{name}", "metavar": value, **more}
+        group.add_argument(dashes + name, help=meaning, **options)
 
 
 def _working(parser: Parser) -> None:

@@ -4,12 +4,14 @@ import logging
 import sys
 import threading
 from argparse import Namespace
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from auditline import homes, policies
 from auditline.cli import common
+from auditline.cli.inlet import Inlet
 from auditline.cli.parser import PARTS
 from auditline.cluster import open_cluster
+from auditline.publishing import Publisher
 from auditline.settings import Settings
 from auditline.supervisor import Supervisor
 from auditline.terminal import print_json
@@ -35,6 +37,7 @@ def up(options: Namespace, settings: Settings) -> int:
     policy, stop = common.policy_of(settings), common.stop_on_signals()
     home = homes.live_home(settings)
     with ExitStack() as stack:
+        inlet = stack.enter_context(closing(Inlet(options, settings, home, in_up=True)))
         cluster = stack.enter_context(open_cluster(settings, home, options.broker_port))
         services = stack.enter_context(cluster.services())
         Evidence(settings.evidence_in(home)).refuse_other_topics(services.topics.identity)
@@ -49,7 +52,8 @@ def up(options: Namespace, settings: Settings) -> int:
             for number in range(options.workers)
         ]
         cluster.watch.checks += [worker.check for worker in workers]
-        _announce(options, cluster.connection.bootstrap, str(home))
+        stack.enter_context(inlet.serving(cluster.connection, services.topics))
+        _announce(options, cluster.connection.bootstrap, str(home), inlet)
         while not stop.wait(0.5):
             cluster.watch()
             if watch:
@@ -76,7 +80,9 @@ def worker(options: Namespace, settings: Settings) -> int:
     ):
         if policy and settings.policy_file:
             policies.offer(services, policy, settings.policy_file)
-        running = Worker(services, settings.evidence_in(home), options.only or PARTS, stop)
+        schema, parts = settings.publish_lineage, options.only or PARTS
+        on_commit = Publisher(settings, schema).committed if schema else None
+        running = Worker(services, settings.evidence_in(home), parts, stop, on_commit)
         if monitor:
             monitor.watch(services, running.joined, stop)
         log.info("Working on %s.* at %s.", settings.prefix, cluster.connection.bootstrap)
@@ -94,10 +100,13 @@ def _arguments(options: Namespace, number: int) -> list[str]:
     return arguments
 
 
-def _announce(options: Namespace, bootstrap: str, home: str) -> None:
+def _announce(options: Namespace, bootstrap: str, home: str, inlet: Inlet | None = None) -> None:
     if options.json:
-        print_json({"bootstrap": bootstrap, "home": home}, one_line=True)
+        more = inlet.document() if inlet else {}
+        print_json({"bootstrap": bootstrap, "home": home, **more}, one_line=True)
     else:
+        if inlet:
+            print(inlet.sentence())
         print(f"Kafka is at {bootstrap}. The home is {home}. Ctrl-C stops it.", flush=True)
 
 

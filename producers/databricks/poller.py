@@ -15,7 +15,7 @@ from collections.abc import Iterator
 import orjson
 
 from pipeline.times import ALWAYS, DAY_US, MINUTE_US, SECOND_US, date_of, from_us, iso
-from producers.databricks.errors import TooLargeError, WorkspaceError
+from producers.databricks.errors import DeniedError, MissingError, TooLargeError, WorkspaceError
 from producers.databricks.statements import Row, Warehouse
 from producers.databricks.tables import Page, PolledTable, Sent
 from producers.live import Feed
@@ -114,7 +114,7 @@ class Poller:
         return True
 
     def _pages(self, start_us: int, end_us: int) -> Iterator[list[Row]]:
-        return self._warehouse.pages(
+        pages = self._warehouse.pages(
             _SLICE.format(table=self.table.name, id_column=self.table.id_column),
             {
                 # A day to spare, because event_date's time zone is not promised.
@@ -126,6 +126,10 @@ class Poller:
             table=self.table.name,
             row_limit=SLICE_ROWS,
         )
+        try:
+            yield from pages
+        except (DeniedError, MissingError) as error:
+            raise type(error)(f"{error} {self.table.way_out}".rstrip()) from None
 
     def _publish(self, rows: list[Row], is_history: bool) -> None:
         # By the whole row, because ids get reused.

@@ -18,7 +18,7 @@ from producers.databricks.errors import StoppedError, WorkspaceError
 from producers.databricks.groups import take_groups
 from producers.databricks.poller import Poller
 from producers.databricks.statements import Warehouse
-from producers.databricks.tables import POLLED, Sent
+from producers.databricks.tables import AUDIT, LINEAGE, Sent
 from producers.live import Feed
 from producers.parsed import Parsed
 from producers.read import EMPTY
@@ -37,6 +37,7 @@ class Plan:
     every_s: float
     refresh_s: float
     groups: bool = True
+    lineage: bool = True
     once: bool = False
 
 
@@ -140,7 +141,7 @@ class Region:
         metastore_id = self._metastore_id = warehouse.metastore_id
         self._pollers = [
             Poller(table, warehouse, self._open_feed(), plan.since_us, plan.overlap_us)
-            for table in POLLED
+            for table in (AUDIT, *(LINEAGE if plan.lineage else ()))
         ]
         for poller in self._pollers:
             poller.probe()

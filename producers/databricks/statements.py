@@ -143,6 +143,8 @@ class Warehouse:
             return TooLargeError(message)
         if table and _DENIED.search(f"{whole} {status.sql_state}"):
             return DeniedError(f"{message} Have a metastore admin run: {self._grants(table)}")
+        if table and _ABSENT.search(whole) and not table.startswith("system."):
+            return MissingError(f"{message} Check its name, and the workspace.")
         if table and _ABSENT.search(whole):
             return MissingError(
                 f"{message} Have an account admin enable the schema {table.rpartition('.')[0]}, "

@@ -1,4 +1,4 @@
-"""The system tables that are polled. To add one, describe it and list it in POLLED."""
+"""The system tables that are polled, and how a page of each is published."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ import orjson
 from pipeline.times import SECOND_US
 from producers.live import Feed
 from producers.parsed import ReadOptions
-from producers.read import read_documents
+from producers.read import read_documents, read_rows
 
 
 class Page(NamedTuple):
@@ -43,6 +43,8 @@ class PolledTable(NamedTuple):
     id_column: str
     # Returns when Kafka holds the page. After a restart it is given some rows again.
     publish: Callable[[Feed, Page], Sent]
+    # How to do without it, for when it cannot be read.
+    way_out: str = ""
 
 
 def _publish_audit(feed: Feed, page: Page) -> Sent:
@@ -67,6 +69,19 @@ def _publish_audit(feed: Feed, page: Page) -> Sent:
     return sent
 
 
-AUDIT = PolledTable("system.access.audit", "event_id", _publish_audit)
+def _publish_lineage(feed: Feed, page: Page) -> Sent:
+    # Null fields are absent, and a page of reads alone must still be known for what it is.
+    known = dict.fromkeys(("source_table_full_name", "target_table_full_name", "direct_access"))
+    options = ReadOptions(int(time.time() * SECOND_US), metastore_id=page.metastore_id)
+    piece = read_rows([known | row for row in page.rows], page.source, options)
+    piece.rejects = [reject._replace(line=0) for reject in piece.rejects]
+    # The region's tables share one feed, and lineage must not hide that audit rows have stopped.
+    feed.publish([piece], is_news=False)
+    return Sent(piece.lineage_rows, len(piece.rejects), piece.notes)
 
-POLLED = (AUDIT,)
+
+AUDIT = PolledTable("system.access.audit", "event_id", _publish_audit)
+LINEAGE = tuple(
+    PolledTable(name, "record_id", _publish_lineage, "Or leave lineage out with --no-lineage.")
+    for name in ("system.access.table_lineage", "system.access.column_lineage")
+)

@@ -26,6 +26,18 @@ AUDIT = {
     "event_id": "VARCHAR",
     "identity_metadata": "STRUCT(run_by VARCHAR, run_as VARCHAR, acting_resource_type VARCHAR)",
 }
+_END = ("table_full_name", "table_catalog", "table_schema", "table_name", "path", "type")
+TABLE_LINEAGE = {
+    **dict.fromkeys(("metastore_id", "entity_type", "entity_id", "created_by"), "VARCHAR"),
+    **{f"{end}_{part}": "VARCHAR" for end in ("source", "target") for part in _END},
+    "event_time": "TIMESTAMPTZ",
+    "event_date": "DATE",
+    "record_id": "VARCHAR",
+    "event_id": "VARCHAR",
+    "entity_metadata": "STRUCT(job_info STRUCT(job_id VARCHAR), notebook_id VARCHAR)",
+    "direct_access": "BOOLEAN",
+}
+COLUMN_LINEAGE = TABLE_LINEAGE | {"source_column_name": "VARCHAR", "target_column_name": "VARCHAR"}
 _GRANT, _TAG = "grantee privilege_type inherited_from", "tag_name tag_value"
 _TABLE = "table_catalog table_schema table_name"
 _VOLUME = "volume_catalog volume_schema volume_name"
@@ -76,6 +88,8 @@ class Metastore:
         )
         self._tables = {}
         self.create("system.access.audit", AUDIT)
+        self.create("system.access.table_lineage", TABLE_LINEAGE)
+        self.create("system.access.column_lineage", COLUMN_LINEAGE)
 
     def create(self, table, columns):
         self._tables[table] = columns

@@ -1,0 +1,22 @@
+"""A hand-kept lineage log that is a Databricks table."""
+
+from pipeline.errors import InputError
+from producers.databricks.names import quoted
+from producers.databricks.statements import Warehouse
+from producers.parsed import Parsed, ReadOptions
+from producers.read import EMPTY, read_rows
+from producers.readers.headers import LINEAGE
+
+
+def read_log_table(warehouse: Warehouse, table: str, options: ReadOptions) -> Parsed:
+    """All of it, read as the same rows in a file are."""
+    name = quoted(table)
+    parsed = read_rows(warehouse.rows(f"SELECT * FROM {name}", table=name), table, options)
+    if parsed.kind not in (LINEAGE, EMPTY):
+        raise InputError(
+            f"{table} holds {parsed.kind} rows, and is no lineage log. A log has columns such as "
+            "source_table and target_table; name others as in --column source=HEADER."
+        )
+    # A reject's id includes its line, and a table's rows have no order.
+    parsed.rejects = [reject._replace(line=0) for reject in parsed.rejects]
+    return parsed

@@ -1,0 +1,125 @@
+"""From the inlet's requests to Kafka. Those that wait together share one round trip."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing, suppress
+from dataclasses import replace
+
+from pipeline.bus.connection import Connection
+from pipeline.bus.services import Services
+from pipeline.bus.topics import Topics
+from pipeline.errors import AuditlineError
+from producers.inlet import RefusedError
+from producers.live import Feed
+from producers.parsed import Parsed
+
+log = logging.getLogger(__name__)
+
+FEED_NAME = "http-inlet"
+
+_CONFIRM_WITHIN_S = 10.0
+_GATHER_S = 0.5
+_RETRY_S = 2
+
+Read = Callable[[], Parsed]
+
+
+class _ClosedError(Exception):
+    pass
+
+
+class Courier:
+    """One thread reads every body and publishes it, so readers may keep state without a lock.
+
+    It never reports as a feed. Lineage comes in bursts, and a quiet inlet is no silent source.
+    """
+
+    def __init__(self, connection: Connection, topics: Topics) -> None:
+        # The caller's own checks are not written for a second thread.
+        self._connection = replace(connection, on_wait=self._leave_if_closed)
+        self._topics = topics
+        self._waiting: deque[tuple[Read, Future[Parsed]]] = deque()
+        self._changed = threading.Condition()
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="courier", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        with self._changed:
+            self._changed.notify()
+        self._thread.join(3)
+
+    async def deliver(self, read: Read) -> Parsed:
+        """What `read` gave, once Kafka holds it. After a 503 it may still arrive, which is safe."""
+        job = (read, Future[Parsed]())
+        with self._changed:
+            self._waiting.append(job)
+            self._changed.notify()
+        try:
+            return await asyncio.wait_for(asyncio.wrap_future(job[1]), _CONFIRM_WITHIN_S)
+        except TimeoutError:
+            raise _unconfirmed() from None
+        finally:
+            # Through a long outage, abandoned bodies would pile up.
+            with self._changed, suppress(ValueError):
+                self._waiting.remove(job)
+
+    def _run(self) -> None:
+        while not self._closed.is_set():
+            try:
+                with (
+                    self._connection.explained(),
+                    closing(Services(self._connection, self._topics)) as services,
+                ):
+                    feed = Feed(services, FEED_NAME, expected=False)
+                    while True:
+                        self._carry(feed)
+            except _ClosedError:
+                return
+            except Exception as error:
+                said = error if isinstance(error, AuditlineError) else repr(error)
+                log.error("The inlet answers 503 until it can write to Kafka again: %s", said)
+                self._closed.wait(_RETRY_S)
+
+    def _carry(self, feed: Feed) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._closed.is_set())
+        self._leave_if_closed()
+        gathered = self._gather()
+        try:
+            feed.publish([piece for piece, _ in gathered], is_news=False)
+        except Exception:
+            for _, answer in gathered:
+                answer.set_exception(_unconfirmed())
+            raise
+        for piece, answer in gathered:
+            answer.set_result(piece)
+
+    def _gather(self) -> list[tuple[Parsed, Future[Parsed]]]:
+        gathered = []
+        until = time.monotonic() + _GATHER_S
+        while time.monotonic() < until:
+            with self._changed:
+                if not self._waiting:
+                    break
+                read, answer = self._waiting.popleft()
+            if answer.set_running_or_notify_cancel():
+                try:
+                    gathered.append((read(), answer))
+                except Exception as error:
+                    answer.set_exception(error)
+        return gathered
+
+    def _leave_if_closed(self) -> None:
+        if self._closed.is_set():
+            raise _ClosedError
+
+
+def _unconfirmed() -> RefusedError:
+    return RefusedError(503, "Kafka has not confirmed it. Send it again: a repeat adds nothing.")

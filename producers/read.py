@@ -96,11 +96,13 @@ def read_documents(
     Bad content is rejected. A document gives the same audit events whichever others it is read
     with; the inputs and outputs of an OpenLineage run are joined across them.
     """
-    events, others = mixed.split_documents(documents)
+    events, broken, others = mixed.split_documents(documents, source)
     parsed = openlineage.read_events(events, source, options, Runs()) if events else None
     if others or parsed is None:
         audit = _with_other_lineage(_audit_documents(others, source, options), options)
         parsed = mixed.combined(audit, parsed) if parsed else audit
+    if broken:
+        parsed.rejects = sorted([*parsed.rejects, *broken], key=lambda reject: reject.line)
     parsed.shape = "JSON documents"
     parsed.size = sum(len(data or b"") for _, data in documents)
     return parsed
@@ -253,7 +255,7 @@ def _piece(load: Load, file: WholeFile) -> Parsed:
 def _with_events(batch: Batch, file: WholeFile, runs: Runs) -> Parsed:
     """A piece of OpenLineage events, among which a dump of a topic may have rows of other kinds."""
     table = file.table
-    events = mixed.take_events(batch)
+    events = mixed.take_events(batch, table.source)
     parsed = openlineage.read_events(events, table.source, file.options, runs)
     if file.kind != OPENLINEAGE:
         return mixed.combined(_piece(lambda: batch, file), parsed)

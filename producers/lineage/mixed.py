@@ -1,6 +1,8 @@
 """Telling lineage from audit events where they come mixed, as on a topic."""
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -18,23 +20,34 @@ from producers.readers.headers import (
     is_openlineage,
     kind_of,
 )
+from producers.readers.json_records import why_not_a_record
 from producers.readers.table import LINE, TEXT, Batch, cell_text
 
 Document = tuple[int, bytes | None]
 Numbered = tuple[int, dict[str, Any]]
 
 _PADDING = b" \t\r\n\x1a"
+_EVENT_PART = re.compile(rb'"(run|job|dataset)"\s*:\s*\{')
 
 
-def split_documents(documents: Sequence[Document]) -> tuple[list[Numbered], list[Document]]:
-    """The OpenLineage events, and everything else. An audit event is searched and not parsed."""
+def split_documents(
+    documents: Sequence[Document], source: str
+) -> tuple[list[Numbered], list[Reject], list[Document]]:
+    """OpenLineage events, broken ones, and the rest. An audit event is searched and not parsed."""
     events: list[Numbered] = []
+    broken: list[Reject] = []
     others: list[Document] = []
     for offset, data in documents:
-        if not data or (b'"eventTime"' not in data and b'"schemaURL"' not in data):
+        # A search is fastest when its last byte is rare, so these stop at the capital.
+        if not data or (b'"eventT' not in data and b'"schemaU' not in data):
             others.append((offset, data))
             continue
         value = _loaded(data.removeprefix(b"\xef\xbb\xbf").strip(_PADDING))
+        # The audit reader forgives a stray comma, and would take the eventType for an action.
+        if value is None and _EVENT_PART.search(data):
+            text = data.decode(errors="surrogateescape")
+            broken.append(Reject(source, offset, why_not_a_record(text), text))
+            continue
         items = value if isinstance(value, list) else [value]
         rest = [item for item in items if not _is_event(item)]
         events += [(offset, item) for item in items if _is_event(item)]
@@ -42,7 +55,7 @@ def split_documents(documents: Sequence[Document]) -> tuple[list[Numbered], list
             others.append((offset, data))
         elif rest:
             others.append((offset, (cell_text(rest) or "").encode()))
-    return events, others
+    return events, broken, others
 
 
 def lineage_among(
@@ -67,12 +80,17 @@ def records(batch: Batch) -> list[Numbered]:
     return [(line, _loaded(text)) for line, text in batch.cells.select(LINE, TEXT).iter_rows()]
 
 
-def take_events(batch: Batch) -> list[Numbered]:
-    """Takes the OpenLineage events out of a batch of JSON records."""
-    found = records(batch)
-    is_event = pl.Series([_is_event(record) for _, record in found], dtype=pl.Boolean)
-    batch.cells = batch.cells.filter(~is_event)
-    return [numbered for numbered, is_one in zip(found, is_event, strict=True) if is_one]
+def take_events(batch: Batch, source: str) -> Iterator[Numbered]:
+    """Once exhausted, it has taken the OpenLineage events out of a batch of JSON records."""
+    stays = []
+    for line, text in batch.cells.select(LINE, TEXT).iter_rows():
+        record = _loaded(text)
+        stays.append(record is not None and not _is_event(record))
+        if record is None:
+            batch.rejects.append(Reject(source, line, why_not_a_record(text), text))
+        elif not stays[-1]:
+            yield line, record
+    batch.cells = batch.cells.filter(pl.Series(stays, dtype=pl.Boolean))
 
 
 def combined(parsed: Parsed, lineage: Parsed) -> Parsed:
@@ -88,6 +106,11 @@ def _loaded(text: bytes | str) -> Any:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
+        pass
+    try:
+        # Python writes NaN, which is not JSON, for a statistic that is missing.
+        return orjson.loads(orjson.dumps(json.loads(text)))
+    except (ValueError, TypeError, RecursionError):
         return None
 
 

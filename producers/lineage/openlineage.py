@@ -25,8 +25,10 @@ class Run:
     outputs: dict[str, str] = field(default_factory=dict)
     explicit: set[str] = field(default_factory=set)
     defined: set[str] = field(default_factory=set)
+    is_over: bool = False
 
     def add(self, event: Event) -> "Run":
+        self.is_over |= event.is_complete and bool(event.inputs and event.outputs)
         self.inputs |= event.inputs
         self.outputs |= event.outputs
         self.explicit |= event.explicit
@@ -45,6 +47,9 @@ class Runs:
             return Run().add(event)
         key = (event.base.entity, event.run_id)
         run = self._runs.setdefault(key, Run())
+        # Some producers send one id for every run, and the runs must not feed each other.
+        if run.is_over and event.inputs and event.outputs and event.is_complete:
+            run = self._runs[key] = Run()
         self._runs.move_to_end(key)
         if len(self._runs) > _MAX_RUNS:
             self._runs.popitem(last=False)

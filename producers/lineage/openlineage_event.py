@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
+from unicodedata import normalize
 
 from pipeline.lineage.links import Effect, Link
 from producers.lineage.checks import (
@@ -29,6 +30,7 @@ class Event:
     # What all its links share: the origin, the time and the job.
     base: Link
     run_id: str
+    is_complete: bool
     # Dataset -> its type.
     inputs: dict[str, str] = field(default_factory=dict)
     outputs: dict[str, str] = field(default_factory=dict)
@@ -54,8 +56,10 @@ def read_event(document: Json, options: ReadOptions) -> Event:
         base = base._replace(entity_type="job", entity=_job_name(job))
     else:
         described = [mapping(document["dataset"], "dataset")]
-    event = Event(base, text(mapping(document.get("run"), "run").get("runId")))
-    reader = _Reader(event, has_happened=state == "COMPLETE")
+    event = Event(
+        base, text(mapping(document.get("run"), "run").get("runId")).lower(), state == "COMPLETE"
+    )
+    reader = _Reader(event)
     # A facet of one dataset may refer to another by its path, so every name is settled first.
     names = [reader.identify(dataset) for dataset in (*inputs, *outputs, *described)]
     event.inputs = {name: reader.types[name] for name in names[: len(inputs)]}
@@ -79,7 +83,8 @@ def _identifier(value: Json, what: str) -> tuple[str, str]:
 
 def _job_name(job: Json) -> str:
     name, namespace = _identifier(job, "the job")
-    return f"{dataset_name(namespace) if '://' in namespace else namespace}/{name}"
+    namespace = dataset_name(namespace) if "://" in namespace else namespace
+    return normalize("NFC", f"{namespace}/{name}")
 
 
 def _facet(holder: Json, name: str) -> Json:
@@ -111,8 +116,6 @@ def _effects(source: Json, target: Json, usual: Effect) -> Iterator[tuple[Effect
 @dataclass
 class _Reader:
     event: Event
-    # A change that is only begun, or that failed, renames and defines nothing.
-    has_happened: bool
     # The name that the event uses -> the Unity Catalog table behind it.
     tables: dict[str, str] = field(default_factory=dict)
     types: dict[str, str] = field(default_factory=dict)
@@ -164,7 +167,8 @@ class _Reader:
         for source in mappings(facet.get("dataset"), "columnLineage.dataset"):
             self._flow(source, name, "", {})
         self._listed(name, _facet(dataset, "lineage"))
-        if not (is_written and self.has_happened):
+        # A change that is only begun, or that failed, renames and defines nothing.
+        if not (is_written and self.event.is_complete):
             return
         lifecycle = _facet(dataset, "lifecycleStateChange")
         change = text(lifecycle.get("lifecycleStateChange")).upper()

@@ -27,6 +27,10 @@ DBT = "dbt"
 _REMARK = re.compile(r"(?<=\w)\s*(\([^()]*\)|\[[^\[\]'\"]*\])\s*$|(?<=\w)[ _]utc$", re.IGNORECASE)
 _PARAMETER = re.compile(r"\W*request[ _]?params[._\[ '\"]+(\w[\w ]*?)\W*", re.IGNORECASE)
 _OBJECT_FIELDS = ("object", "table", "volume", "function", "schema", "catalog")
+_EVENT_KEYS = {
+    *("eventTime", "eventType", "producer", "schemaURL"),
+    *("run", "job", "dataset", "inputs", "outputs"),
+}
 _FACETS = {
     *("columnLineage", "lineage", "symlinks", "ownership", "tags", "lifecycleStateChange"),
 }
@@ -94,10 +98,11 @@ def _lineage_layout(headers: tuple[str, ...], chosen: tuple[tuple[str, str], ...
 
 def is_openlineage(keys: Collection[str]) -> bool:
     """Whether a JSON object with these keys is meant as an event, valid or not."""
-    parts = sum(key in keys for key in ("run", "job", "dataset", "inputs", "outputs"))
-    if "schemaURL" in keys:
-        return parts > 0 or "eventTime" in keys
-    return "eventTime" in keys and parts > 1 - ("producer" in keys)
+    # A flat audit row may have an eventTime, an eventType and a job too, but then it has more.
+    if "eventTime" in keys and _EVENT_KEYS.issuperset(keys):
+        return True
+    marks = len(_EVENT_KEYS.intersection(keys) - {"eventType"})
+    return marks > 2 or (marks == 2 and ("schemaURL" in keys or {"run", "job"}.issubset(keys)))
 
 
 def known_headers(headers: Sequence[str], options: ReadOptions) -> list[str]:

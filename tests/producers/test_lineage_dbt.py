@@ -182,7 +182,7 @@ def test_columns_are_traced(sql, expected):
         "select to_json(struct(*)) j from unknown",
         "select to_json(t) j from t",
         "select * from u pivot (sum(pay) for id in (1, 2))",
-        "with recursive r as (select id, pay from u union all select pay, id from r) select * from r",
+        "with recursive r as (select id, pay from u union select pay, id from r) select * from r",
         "insert into t select 1",
         "select " + "(" * 3_000 + "1" + ")" * 3_000,
     ],

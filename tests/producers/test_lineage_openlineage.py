@@ -217,3 +217,23 @@ def test_events_are_told_from_audit_events_on_a_topic_and_in_a_file(tmp_path):
 def test_every_line_of_a_file_is_accounted_for(tmp_path):
     parsed = read(write(tmp_path, json_lines([run(), {"other": 1}, [run(), run()]]) + '{"a":\n'))
     assert (parsed.lineage_rows, [reject.line for reject in parsed.rejects]) == (3, [2, 4])
+
+
+def test_two_whole_runs_under_one_id_do_not_feed_each_other():
+    found = links("flow", run([table(A)], [table(B)]), run([table(C)], [table(D)]))
+    assert pairs(found) == {(A, B), (C, D)}
+
+
+def test_a_damaged_or_bare_event_never_passes_for_an_audit_event(tmp_path):
+    texts = [
+        json.dumps(run())[:-1] + ",}",
+        json.dumps({"eventTime": TIME, "eventType": "START"}),
+        json.dumps(run([table(A, quality={"mean": float("nan")})])),
+    ]
+    parsed = read_documents(list(enumerate(map(str.encode, texts), 1)), "t", OPTIONS)
+    for each in (parsed, read(write(tmp_path, "\n".join(texts)))):
+        assert (len(each.events), each.lineage_rows) == (0, 1)
+        assert [(r.line, "not valid JSON" in r.reason) for r in each.rejects] == [
+            (1, True),
+            (2, False),
+        ]

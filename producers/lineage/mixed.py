@@ -38,8 +38,7 @@ def split_documents(
     broken: list[Reject] = []
     others: list[Document] = []
     for offset, data in documents:
-        # A search is fastest when its last byte is rare, so these stop at the capital.
-        if not data or (b'"eventT' not in data and b'"schemaU' not in data):
+        if not data or (b'"eventTime"' not in data and b'"schemaURL"' not in data):
             others.append((offset, data))
             continue
         value = _loaded(data.removeprefix(b"\xef\xbb\xbf").strip(_PADDING))

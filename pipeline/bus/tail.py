@@ -147,7 +147,15 @@ class Tail:
 
     def _offsets(self, ask: Any, places: Iterable[Place]) -> dict[Place, int]:
         wanted = [TopicPartition(*place) for place in places]
-        found = patiently(self._connection, lambda: ask(wanted, timeout_ms=_REQUEST_MS))
+
+        def attempt() -> Any:
+            try:
+                return ask(wanted, timeout_ms=_REQUEST_MS)
+            except KeyError as missing:
+                # kafka-python's way of saying that it knows the leaders of only some of them.
+                raise errors.LeaderNotAvailableError(str(missing)) from None
+
+        found = patiently(self._connection, attempt)
         return {Place(*partition): offset for partition, offset in found.items()}
 
     def _position(self, place: Place) -> int:

@@ -89,6 +89,20 @@ def test_clients_find_the_successor_of_a_dead_leader(tmp_path):
             assert [record.value for record in tail.read_to({Place(topic): 2})] == [b"after"]
 
 
+def test_offsets_are_asked_again_while_only_some_leaders_are_known(rig, monkeypatch):
+    with Tail(rig.connection) as tail:
+        metadata = tail._consumer._cluster
+        leader_of, unknown = metadata.leader_for_partition, [-1] * 2
+
+        def leader_late(partition):
+            return unknown.pop() if partition.partition and unknown else leader_of(partition)
+
+        tail.ends(rig.audit)
+        monkeypatch.setattr(metadata, "leader_for_partition", leader_late)
+        assert tail.ends(rig.audit) == dict.fromkeys(rig.audit, 0)
+    assert not unknown
+
+
 def test_time_spent_waiting_does_not_put_off_judging_and_saving(monkeypatch):
     clock, done = SimpleNamespace(now=0), []
 

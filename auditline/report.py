@@ -8,7 +8,7 @@ from pipeline.alerts import Alert
 from pipeline.context import Context
 from pipeline.coverage import Coverage
 from pipeline.rules.base import counted
-from pipeline.verdicts import verdicts
+from pipeline.verdicts import verdicts, warnings
 
 Report = dict[str, Any]
 _ALERTS_SHOWN = 50
@@ -23,7 +23,7 @@ def build_report(
     return {
         **loaded,
         "coverage": coverage.document(),
-        "warnings": _warnings(context),
+        "warnings": warnings(coverage, context),
         "checks": verdicts(standing, coverage, context),
         "alerts": [alert.model_dump() for alert in standing],
     }
@@ -34,17 +34,6 @@ def exit_status(report: Report, *, strict: bool) -> int:
     if strict and (report["input"]["rejected"] or "unknown" in statuses):
         return 2
     return 1 if "fail" in statuses else 0
-
-
-def _warnings(context: Context) -> list[str]:
-    return [
-        f"No member of {group} is known, so its people count as outsiders to the sensitive rule "
-        f"{rule.name}. List them under `groups` in the policy, or add a groups export."
-        for rule in context.policy.sensitive
-        for group in rule.allowed_groups
-        if context.type_of(group) == "group" and len(context.membership.within([group])) == 1
-        if group != "account users"
-    ]
 
 
 def print_report(report: Report, more: str) -> None:

@@ -14,7 +14,7 @@ from pipeline.evidence.store import Evidence
 from pipeline.findings import Findings, RepairRequest
 from pipeline.rules.catalog import judge_activity
 from pipeline.rules.lens import Lens
-from pipeline.times import DAY_US
+from pipeline.times import DAY_US, NEVER
 
 
 class Repairs:
@@ -81,10 +81,11 @@ def judge_day(
     cases = judge_activity(
         events.filter(pl.col("principal").is_in(principals)).collect(), lens, day
     )
+    news_from_us = min((r.news_from_us for r in requests if r.news_from_us), default=NEVER)
     return Findings(
         principals=principals,
         first_day=day,
         last_day=day,
         cases=cases,
-        corrections=[case.id for case in cases],
+        corrections=[case.id for case in cases if (case.last_us or 0) < news_from_us],
     )

@@ -57,12 +57,12 @@ class Casebook:
 
     def take_context(self, context: Context) -> None:
         """Run the checks that rest on facts, and route every alert by the new owners."""
-        edited = bool(self.current) and context.policy != self._router.context.policy
-        self._router = Router(context)
-        cases = judge_context(context)
-        # What a policy edit turns up was there all along.
-        corrections = {case.id for case in cases} if edited else set()
-        found = {self._draft(case, corrections) for case in cases}
+        before, self._router = self._router.context, Router(context)
+        # What the new policy finds in the old facts was there all along.
+        edited = context.policy != before.policy
+        old_news = judge_context(before.extended(policy=context.policy)) if edited else []
+        corrections = {case.id for case in old_news if case.state == "open"}
+        found = {self._draft(case, corrections) for case in judge_context(context)}
         for alert_id in self._from_facts - found:
             self._withdraw(alert_id)
         self._from_facts = found
@@ -83,7 +83,7 @@ class Casebook:
             revision = before.revision + 1 if before else 1
             alert = draft.model_copy(update={"revision": revision, "detected_at": detected_at})
             self.current[alert.id] = alert
-            issued.append(Revision(alert, correction))
+            issued.append(Revision(alert, correction or _is_only_refiled(alert, before)))
         self._drafts = {}
         return issued
 
@@ -101,3 +101,9 @@ class Casebook:
     def _withdraw(self, alert_id: str) -> None:
         alert = self._latest(alert_id).alert
         self._drafts[alert_id] = Revision(alert.model_copy(update={"state": "withdrawn"}), True)
+
+
+def _is_only_refiled(alert: Alert, before: Alert | None) -> bool:
+    """Whether it tells of nothing more having happened: only its owner or details differ."""
+    told = ("state", "count", "summary", "last_event_time")
+    return before is not None and all(getattr(alert, n) == getattr(before, n) for n in told)

@@ -27,6 +27,8 @@ class Coverage:
     events: int = 0
     reads: int = 0
     reads_naming_object: int = 0
+    # Those that give catalog, schema and table, or a path.
+    reads_in_full: int = 0
     events_with_status: int = 0
     first_us: int | None = None
     last_us: int | None = None
@@ -41,6 +43,7 @@ class Coverage:
                 events=pl.len(),
                 reads=read.sum(),
                 named=(read & pl.col("object").is_not_null()).sum(),
+                in_full=(read & pl.col("object").str.contains(r"\..*\.|://")).sum(),
                 with_status=pl.col("status_code").count(),
                 first_us=TIME_US.min(),
                 last_us=TIME_US.max(),
@@ -51,6 +54,7 @@ class Coverage:
             self.events += place["events"]
             self.reads += place["reads"]
             self.reads_naming_object += place["named"]
+            self.reads_in_full += place["in_full"]
             self.events_with_status += place["with_status"]
             if self.first_us is None or place["first_us"] < self.first_us:
                 self.first_us = place["first_us"]

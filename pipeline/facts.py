@@ -9,6 +9,10 @@ Kind = Literal[AccessKind, LineageKind, "feed"]
 Op = Literal["add", "remove", "set", "listed", "loaded"]
 
 
+# The `actor` of a grant that a snapshot shows only as inherited by something inside its object.
+INHERITED = "(inherited)"
+
+
 class Fact(NamedTuple):
     """One statement about one object. Names are folded, and what does not apply is "".
 

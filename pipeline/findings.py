@@ -27,3 +27,5 @@ class RepairRequest(BaseModel):
     last_day: int
     # None means every principal of the partition.
     principals: list[str] | None
+    # Events from this time on came on time, to a day that a longer window had closed early.
+    news_from_us: int | None = None

@@ -44,6 +44,7 @@ class Stale(NamedTuple):
     first_day: int
     last_day: int
     principals: list[str] | None
+    news_from_us: int | None = None
 
 
 @dataclass
@@ -52,6 +53,7 @@ class _Scope:
     everyone: bool = False
     first_us: int = NEVER
     last_us: int = ALWAYS
+    news_from_us: int = NEVER
 
     def widen(self, principals: frozenset[str] | None, first_us: int, last_us: int) -> None:
         self.everyone |= principals is None
@@ -84,7 +86,10 @@ class OpenDays:
             late = events.filter(marks.first_open_day * DAY_US > TIME_US)
             reaches_us = time_span(late)[1] + self.lens.lookback_us
             self._stale.widen(frozenset(late["principal"].unique()), first_us, reaches_us)
-            marks.late_events += late.height
+            on_time = late.filter(self._on_time_from_day() * DAY_US <= TIME_US)
+            marks.late_events += late.height - on_time.height
+            if on_time.height:
+                self._stale.news_from_us = min(self._stale.news_from_us, time_span(on_time)[0])
         marks.events += events.height
         if first_us < marks.held_from_us:
             events = events.filter(marks.held_from_us <= TIME_US)
@@ -126,11 +131,14 @@ class OpenDays:
         end_us = self.marks.watermark_us or 0
         return rolling_reads(self.held.lazy(), policy, policy.rolling_windows, end_us)
 
+    def _on_time_from_day(self) -> int:
+        lateness_us = parse_minutes(self.lens.policy.allowed_lateness) * MINUTE_US
+        return ((self.marks.watermark_us or 0) - lateness_us) // DAY_US
+
     def _move_marks(self) -> None:
         marks, policy = self.marks, self.lens.policy
         assert marks.watermark_us is not None
-        on_time_from_us = marks.watermark_us - parse_minutes(policy.allowed_lateness) * MINUTE_US
-        marks.first_open_day = max(marks.first_open_day, on_time_from_us // DAY_US)
+        marks.first_open_day = max(marks.first_open_day, self._on_time_from_day())
         needed_from_us = min(
             marks.first_open_day * DAY_US - self.lens.lookback_us,
             marks.watermark_us - max(policy.rolling_windows) * MINUTE_US,
@@ -188,5 +196,8 @@ class OpenDays:
         named = not scope.everyone and len(scope.principals) <= _NAMED_PRINCIPALS
         last_day = min(scope.last_us // DAY_US, self.marks.first_open_day - 1)
         return Stale(
-            scope.first_us // DAY_US, last_day, sorted(scope.principals) if named else None
+            scope.first_us // DAY_US,
+            last_day,
+            sorted(scope.principals) if named else None,
+            None if scope.news_from_us == NEVER else scope.news_from_us,
         )

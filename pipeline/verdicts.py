@@ -9,6 +9,7 @@ from pipeline.context import Context
 from pipeline.coverage import Coverage
 from pipeline.rules.base import Gap
 from pipeline.rules.catalog import CHECKS
+from pipeline.sensitivity import Sensitivity
 
 
 def verdicts(alerts: Iterable[Alert], coverage: Coverage, context: Context) -> list[dict[str, Any]]:
@@ -32,3 +33,27 @@ def verdicts(alerts: Iterable[Alert], coverage: Coverage, context: Context) -> l
             }
         )
     return results
+
+
+def warnings(coverage: Coverage, context: Context) -> list[str]:
+    """Blind spots in checks that could still be judged."""
+    found = []
+    rules, tagged = context.policy.sensitive, Sensitivity.of(context).tagged
+    for rule, bearers in zip(rules, tagged, strict=True):
+        found += [
+            f"No member of {group} is known, so its people count as outsiders to the sensitive "
+            f"rule {rule.name}. List them under `groups` in the policy, or add a groups export."
+            for group in rule.allowed_groups
+            if context.type_of(group) == "group" and not context.membership.is_known(group)
+        ]
+        if rule.tags and not bearers:
+            found.append(
+                f"Nothing is known to bear the tags of the sensitive rule {rule.name} "
+                f"({', '.join(rule.tags)}), so they protect nothing. Add a tags export."
+            )
+    if rules and (short := coverage.reads - coverage.reads_in_full):
+        found.append(
+            f"{short:,} of {coverage.reads:,} reads do not name their table in full, so a "
+            "sensitive rule may have missed them."
+        )
+    return found

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pipeline.context import Context
-from pipeline.facts import Fact
-from pipeline.timeline import items_of, statements
+from pipeline.facts import INHERITED, Fact
+from pipeline.timeline import holdings, items_of, statements
+
+# A table's export shows every holder of these on its schema and catalog, as inherited.
+_SEEN_FROM_TABLES = ("SELECT", "MODIFY")
 
 
 class News(NamedTuple):
@@ -16,12 +19,12 @@ class News(NamedTuple):
 
 
 def news(context: Context, rows: Sequence[tuple[Fact, ...]], changes: Sequence[Fact]) -> News:
-    """An undated snapshot that repeats the last word on an object is that snapshot again."""
+    """An undated snapshot that repeats the last undated one of an object is that one again."""
     snapshots: defaultdict[tuple[object, ...], list[Fact]] = defaultdict(list)
     for fact in dict.fromkeys(fact for row in rows for fact in row):
         snapshots[_snapshot_of(fact)].append(fact)
     listed = []
-    for snapshot in snapshots.values():
+    for snapshot in (_completed(context, stated) for stated in snapshots.values()):
         if not _repeats(context, snapshot):
             # A fact that says "nothing" is needed only where no other says something.
             listed += [fact for fact in snapshot if fact.subject] or snapshot[:1]
@@ -35,6 +38,19 @@ def _snapshot_of(fact: Fact) -> tuple[object, ...]:
     return fact.kind, fact.object, fact.metastore_id, fact.time_us
 
 
+def _completed(context: Context, stated: list[Fact]) -> list[Fact]:
+    """Inherited rows alone are only part of a parent's grants, so the rest carry over."""
+    snapshot = list(dict.fromkeys(fact._replace(actor="") for fact in stated))
+    if all(fact.actor == INHERITED for fact in stated):
+        first = snapshot[0]
+        snapshot += [
+            first._replace(subject=held.subject, value=held.value)
+            for held in holdings(context.about("grant", first.object, first.metastore_id))
+            if held.holds_at(first.time_us) and held.value not in _SEEN_FROM_TABLES
+        ]
+    return snapshot
+
+
 def _repeats(context: Context, snapshot: list[Fact]) -> bool:
     first = snapshot[0]
     if first.op != "loaded":
@@ -42,7 +58,7 @@ def _repeats(context: Context, snapshot: list[Fact]) -> bool:
     known = list(statements(context.about(first.kind, first.object, first.metastore_id)))
     return (
         bool(known)
-        and known[-1][0].is_snapshot
+        and known[-1][0].op == "loaded"
         and known[-1][0].metastore_id == first.metastore_id
         and items_of(known[-1]).keys() == items_of(snapshot).keys()
     )

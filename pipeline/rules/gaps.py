@@ -2,6 +2,7 @@
 
 from pipeline.context import Context
 from pipeline.coverage import Coverage
+from pipeline.facts import Kind
 from pipeline.rules.base import Gap
 from pipeline.sensitivity import Sensitivity
 
@@ -28,11 +29,19 @@ def no_sensitive_reads_possible(coverage: Coverage, context: Context) -> Gap | N
         return gap
     if not coverage.reads_naming_object:
         return Gap("unknown", "no read names a table; export request_params too")
+    patterns = [pattern for rule in context.policy.sensitive for pattern in rule.table_patterns]
+    if not coverage.reads_in_full and all("." in pattern.lstrip("*") for pattern in patterns):
+        return Gap("unknown", "no read names its table in full; export catalog.schema.table")
     return None
 
 
 def no_grants(context: Context) -> Gap | None:
-    facts = context.facts("grant").values()
-    if any(fact.subject for about in facts for fact in about):
+    return no_snapshot(context, "grant")
+
+
+def no_snapshot(context: Context, kind: Kind) -> Gap | None:
+    """Change events show only what changed, so they can fail a check but never pass it."""
+    facts = context.facts(kind).values()
+    if any(fact.subject and fact.is_snapshot for about in facts for fact in about):
         return None
-    return Gap("unknown", "no grants are known; add a grants export")
+    return Gap("unknown", f"there is no list of {kind}s; add an export of them")

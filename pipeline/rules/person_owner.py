@@ -5,8 +5,8 @@ from functools import cache
 
 from pipeline.cases import Case
 from pipeline.context import Context
-from pipeline.coverage import Coverage
-from pipeline.rules.base import Check, Gap
+from pipeline.rules import gaps
+from pipeline.rules.base import Check
 from pipeline.rules.standing import conditions
 
 NAME = "person_owner"
@@ -19,10 +19,4 @@ def find(context: Context) -> Iterator[Case]:
         yield owned.case(NAME, f"{owned.object} {verb} owned by a person, {owned.subject}")
 
 
-def gap(coverage: Coverage, context: Context) -> Gap | None:
-    if any(fact.subject for facts in context.facts("owner").values() for fact in facts):
-        return None
-    return Gap("unknown", "no owners are known; add an export of owners")
-
-
-CHECK = Check(NAME, "low", gap, on_context=find)
+CHECK = Check(NAME, "low", lambda _, context: gaps.no_snapshot(context, "owner"), on_context=find)

@@ -57,14 +57,21 @@ def conditions(
     for name, facts in context.facts(kind).items():
         if not any(fact.subject and wanted(fact.subject, fact.value) for fact in facts):
             continue
-        for index, metastore_id in enumerate(context.metastores(kind, name)):
-            by_subject: defaultdict[str, list[Holding]] = defaultdict(list)
+        by_subject: defaultdict[str, dict[str, list[Holding]]] = defaultdict(dict)
+        for metastore_id in context.metastores(kind, name):
             for holding in context.holdings(kind, name, metastore_id):
                 if holding.shown_by and wanted(holding.subject, holding.value):
-                    by_subject[holding.subject].append(holding)
-            for subject, held in by_subject.items():
-                in_force = [holding for holding in held if holding.end_us == NEVER]
-                apart = metastore_id if index else ""
-                yield Condition(
-                    subject, name, metastore_id, apart, bool(in_force), in_force or held
-                )
+                    by_subject[holding.subject].setdefault(metastore_id, []).append(holding)
+        for subject, places in by_subject.items():
+            yield from _by_metastore(subject, name, places)
+
+
+def _by_metastore(subject: str, name: str, places: dict[str, list[Holding]]) -> Iterator[Condition]:
+    """Only a subject's second metastore needs a case apart, and only if its story differs."""
+    told: list[list[Holding]] = []
+    for metastore_id, held in places.items():
+        if held not in told:
+            in_force = [holding for holding in held if holding.end_us == NEVER]
+            apart = metastore_id if told else ""
+            yield Condition(subject, name, metastore_id, apart, bool(in_force), in_force or held)
+            told.append(held)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import polars as pl
 
-from pipeline.facts import Fact
+from pipeline.facts import INHERITED, Fact
 from pipeline.names import fold_object, fold_principal, fold_privilege, is_email, is_uuid
 from pipeline.rejects import Reject
 from pipeline.times import DAY_US, iso
@@ -131,7 +131,8 @@ def _grants(row: Row, base: Fact) -> Iterator[Fact]:
         if privilege in _OWNING:
             yield holder._replace(kind="owner", subject=grantee)
         else:
-            yield holder._replace(subject=grantee, value=privilege)
+            actor = "" if holder is here else INHERITED
+            yield holder._replace(subject=grantee, value=privilege, actor=actor)
     if holder is not here or all(privilege in _OWNING for privilege in privileges):
         yield here
     yield from _principal(row, grantee, base)

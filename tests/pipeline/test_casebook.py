@@ -68,3 +68,23 @@ def test_owners_that_arrive_late_reroute_the_alert_as_a_correction():
 
 def test_the_id_of_a_case_is_part_of_the_format():
     assert findings(1).cases[0].id == "68731febe0b4f2f6"
+
+
+def marks(book, *facts, **policy):
+    book.take_context(context(*facts, **policy))
+    return {alert.principal: correction for alert, correction in book.revisions(NOW)}
+
+
+def test_a_new_grant_pages_once_whatever_comes_with_it_or_after_it():
+    grant = fact("grant", "add", "02 09:00", PAYROLL, "eve@x.io", "SELECT")
+    book = Casebook(context())
+    assert marks(book, grant, platform_owner="edited") == {"eve@x.io": False}
+    owner = fact("owner", "loaded", "21 00:00", "hr", "hr-data")
+    assert marks(book, grant, owner, platform_owner="edited") == {"eve@x.io": True}
+
+
+def test_an_old_grant_that_a_policy_edit_turns_up_is_a_correction():
+    grant = fact("grant", "add", "02 09:00", PAYROLL, "sales", "SELECT")
+    book = Casebook(context())
+    assert marks(book, grant) == {}
+    assert marks(book, grant, sensitive=[{"name": "s", "tables": [PAYROLL]}]) == {"sales": True}

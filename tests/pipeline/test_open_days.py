@@ -1,5 +1,7 @@
 from dataclasses import replace
 
+from consumers.repair import judge_day
+from pipeline.findings import RepairRequest
 from pipeline.open_days import OpenDays
 from pipeline.rules.lens import Lens
 from pipeline.times import DAY_US
@@ -47,7 +49,7 @@ def test_a_late_event_goes_to_repair():
     days.add(frame([event("02 09:00", "bo@x.io")]))
     findings, stale = days.flush()
     assert (findings.cases, findings.first_open_day) == ([], MARCH_2 + 6)
-    assert stale == (MARCH_2, MARCH_2, ["bo@x.io"])
+    assert stale == (MARCH_2, MARCH_2, ["bo@x.io"], None)
     assert days.marks.late_events == 1
 
 
@@ -63,7 +65,7 @@ def test_a_late_membership_reaches_only_that_member_and_only_from_its_time():
     days = days_with(event("02 09:00"), event("09 09:00"), event("09 09:00", "bo@x.io"))
     findings, stale = move(days, fact("member", "add", "04 00:00", "hr", "eve@x.io"))
     assert (findings.principals, findings.cases) == (["eve@x.io"], [])
-    assert stale == (MARCH_2 + 2, MARCH_2 + 5, ["eve@x.io"])
+    assert stale == (MARCH_2 + 2, MARCH_2 + 5, ["eve@x.io"], None)
 
 
 def test_facts_and_edits_that_bear_on_no_activity_cause_no_work():
@@ -92,6 +94,13 @@ def test_a_longer_window_hands_over_the_days_that_lack_their_lookback():
     findings, stale = move(days, checks={"denied_access_burst": {"window": "7d"}})
     assert findings.cases == []
     assert stale.last_day >= MARCH_2 + 7
+
+    # What happens next is still news, though repair has to judge it.
+    read = frame([event("09 10:00")])
+    days.add(read)
+    request = RepairRequest(partition=0, offset=0, **days.flush()[1]._asdict())
+    repaired = judge_day(MARCH_2 + 7, read.lazy(), [request], days.lens, 1)
+    assert (len(repaired.cases), repaired.corrections, days.marks.late_events) == (1, [], 0)
 
 
 def test_the_marks_do_not_depend_on_when_we_flush():

@@ -1,3 +1,4 @@
+from pipeline.facts import INHERITED
 from producers.snapshots import news
 from tests.builders import PAYROLL, context, fact
 
@@ -22,3 +23,18 @@ def test_an_old_snapshot_loaded_after_a_different_one_is_news_again():
 def test_a_repeated_row_is_a_duplicate():
     facts, duplicates = news(context(), snapshot("01 00:00", "hr", "hr"), [])
     assert (len(facts), duplicates) == (1, 1)
+
+
+def test_an_undated_snapshot_is_news_after_a_dated_one_that_says_the_same():
+    known = context(fact("grant", "listed", "01 00:00", PAYROLL, "hr", "SELECT"))
+    assert len(news(known, snapshot("09 00:00", "hr"), []).facts) == 1
+
+
+def test_inherited_rows_do_not_revoke_what_a_table_cannot_show():
+    held = [("eve@x.io", "CREATE SCHEMA"), ("bo@x.io", "SELECT")]
+    known = context(*(fact("grant", "loaded", "01 00:00", "hr", *item) for item in held))
+    row = (fact("grant", "loaded", "02 00:00", "hr", "sales", "SELECT", actor=INHERITED),)
+    assert {(f.subject, f.value, f.actor) for f in news(known, [row], []).facts} == {
+        ("sales", "SELECT", ""),
+        ("eve@x.io", "CREATE SCHEMA", ""),
+    }

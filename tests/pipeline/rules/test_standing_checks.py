@@ -81,3 +81,14 @@ def test_joining_an_allowed_or_admin_group_is_a_low_alert():
         for i, group in enumerate(("hr", "admins", "sales"))
     ]
     assert widened(*joins) == [("hr@x.io", None, "low"), ("admins@x.io", None, "low")]
+
+
+def test_another_metastores_snapshot_neither_renames_nor_doubles_an_alert():
+    def ids(*facts):
+        return [alert.id for alert in alerts_of("direct_user_grant", facts=facts)]
+
+    older = grant("hr", metastore_id="eu")
+    ours = grant("eve@x.io", time="05 00:00", metastore_id="us")
+    assert ids(ours, older) == ids(ours)
+    echoes = [grant("hr", "add", "06 00:00", metastore_id=place) for place in ("eu", "us")]
+    assert ids(grant("eve@x.io"), *echoes) == ids(ours)

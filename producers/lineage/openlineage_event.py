@@ -53,7 +53,9 @@ def read_event(document: Json, options: ReadOptions) -> Event:
     outputs = mappings(document.get("outputs"), "outputs")
     described = []
     if job or inputs or outputs or document.get("dataset") is None:
-        base = base._replace(entity_type="job", entity=_job_name(job))
+        # A blank job breaks the specification, but its flows are still worth having.
+        if not (document.get("job") == {} and inputs and outputs):
+            base = base._replace(entity_type="job", entity=_job_name(job))
     else:
         described = [mapping(document["dataset"], "dataset")]
     event = Event(

@@ -57,11 +57,19 @@ def test_a_spark_word_count(shared):
 
 def test_edited_databricks_captures(shared):
     path = shared / "samples/openlineage/azure-databricks-2022.jsonl"
-    assert datasets(links(path)) == {("DimOrganization.parquet", "outputTable")}
+    # The last four events have a blank job, and three inputs and three outputs each.
+    raw = {
+        f"{scheme}://rawdata@examplessa.blob.core.windows.net/retail"
+        for scheme in ("wasbs", "foo", "bar")
+    }
+    written = "wasbs://outputdata@examplessa.blob.core.windows.net/retail"
+    jobless = {(link.source, link.target) for link in links(path) if not link.entity}
+    assert jobless == set(product(raw, {*raw, written, f"{written}/wasbdemo_updated"}))
+    assert datasets(x for x in links(path) if x.entity) == {
+        ("DimOrganization.parquet", "outputTable")
+    }
     assert columns(links(path)) == {("inputTable", name, name) for name in ("col_a", "col_b")}
-    assert [(r.line, "job has no name" in r.reason) for r in read(path).rejects] == [
-        (line, True) for line in (2, 3, 4, 5)
-    ]
+    assert read(path).rejects == []
 
 
 def test_each_marquez_event_gives_its_inputs_by_its_outputs(shared):

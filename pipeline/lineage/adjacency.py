@@ -14,16 +14,18 @@ NONE = -1
 def distinct(values: Ids) -> Ids:
     """Sorted. For integers this is several times faster than `np.unique`, which hashes."""
     ordered = np.sort(values)
-    return ordered[_starts_run(ordered)]
+    return ordered[starts_run(ordered)]
 
 
 def among(values: Ids, others: Ids) -> Mask:
     """`np.isin`, without its hashing."""
     ordered = np.sort(others)
-    return np.searchsorted(ordered, values) != np.searchsorted(ordered, values, side="right")
+    found: Mask = np.searchsorted(ordered, values) != np.searchsorted(ordered, values, "right")
+    return found
 
 
-def _starts_run(ordered: Ids) -> Mask:
+def starts_run(ordered: Ids) -> Mask:
+    """Which values differ from the one before."""
     starts = np.ones(len(ordered), np.bool_)
     starts[1:] = ordered[1:] != ordered[:-1]
     return starts
@@ -92,7 +94,7 @@ def walk(edges: Adjacency, seeds: Walk, size: int, depth: int | None = None) -> 
         if depth is not None and hops > depth:
             cut_short = len(heads) > 0
             break
-        first = _starts_run(heads)
+        first = starts_run(heads)
         seen[heads] = True
         levels.append(Walk(heads[first], np.full(first.sum(), hops), tails[first] + NONE))
         hops += 1

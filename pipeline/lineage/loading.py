@@ -1,7 +1,9 @@
 """Reading stored links into a compact frame, in memory that does not grow with their repeats."""
 
+import numpy as np
 import polars as pl
 
+from pipeline.lineage.adjacency import starts_run
 from pipeline.lineage.links import LINK_SCHEMA
 
 # Merging repeats costs more than it saves until there are about this many rows.
@@ -29,9 +31,10 @@ def load_links(links: pl.LazyFrame, changing: pl.Series) -> pl.DataFrame:
     for batch in coded.collect_batches(chunk_size=_BATCH_ROWS):
         held = held.vstack(batch)
         if held.height > limit:
-            held = _merged(held, changing)
+            held = _merged(held.rechunk(), changing)
             limit = held.height + max(held.height // 2, MERGE_AFTER_ROWS // 2)
-    return held.rechunk()
+    has_merged = limit != MERGE_AFTER_ROWS
+    return _merged(held.rechunk(), changing) if has_merged else held.rechunk()
 
 
 def _merged(links: pl.DataFrame, changing: pl.Series) -> pl.DataFrame:
@@ -40,8 +43,17 @@ def _merged(links: pl.DataFrame, changing: pl.Series) -> pl.DataFrame:
     last = pl.col("last_us")
     # Null for a link with no time, which so stays apart from the same link with one.
     moment = pl.when(matters).then(last).otherwise(last * 0)
-    return (
-        links.group_by(*_TEXT, "derived", "defines", moment=moment)
-        .agg(pl.col("first_us").min(), last.max())
-        .select(links.columns)
+    stated = links.select(pl.col(_TEXT).to_physical(), "derived", "defines", moment=moment)
+    # Grouping by the columns themselves takes several times as long. Among a million distinct
+    # links, the chance that any two share a hash is one in 37 million.
+    hashes = stated.hash_rows().to_numpy().view(np.int64)
+    order = np.argsort(hashes)
+    starts = np.flatnonzero(starts_run(hashes[order]))
+    spans = {
+        name: extreme.reduceat(links[name].fill_null(0).to_numpy()[order], starts)
+        for name, extreme in (("first_us", np.minimum), ("last_us", np.maximum))
+    }
+    return links[order[starts]].with_columns(
+        pl.when(last.is_not_null()).then(pl.Series(times)).alias(name)
+        for name, times in spans.items()
     )

@@ -4,8 +4,8 @@ from pipeline.errors import InputError
 from producers.databricks.names import quoted
 from producers.databricks.statements import Warehouse
 from producers.parsed import Parsed, ReadOptions
-from producers.read import EMPTY, read_rows
-from producers.readers.headers import LINEAGE
+from producers.read import read_rows
+from producers.readers.headers import EMPTY, LINEAGE
 
 
 def read_log_table(warehouse: Warehouse, table: str, options: ReadOptions) -> Parsed:

@@ -21,7 +21,7 @@ from producers.databricks.statements import Warehouse
 from producers.databricks.tables import AUDIT, LINEAGE, Sent
 from producers.live import Feed
 from producers.parsed import Parsed
-from producers.read import EMPTY
+from producers.readers.headers import EMPTY
 
 log = logging.getLogger(__name__)
 

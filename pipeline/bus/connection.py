@@ -128,6 +128,13 @@ class Connection:
                 f"{at} refused a request: {type(error).__name__}. Grant this user the ACLs "
                 "listed in docs/cluster.md."
             )
+        # kafka-python drops a refusal that it reads together with the end of the connection.
+        if security.uses_sasl and "socket disconnected" in seen and "ECONNREFUSED" not in seen:
+            return (
+                f"{at} hung up on the user {security.username!r}: wrong user name or password, or "
+                f"it does not speak {security.protocol}. Check AUDITLINE_SASL_USERNAME, "
+                "AUDITLINE_SASL_PASSWORD and AUDITLINE_SECURITY_PROTOCOL."
+            )
         return (
             f"{at} cannot be reached ({type(error).__name__}). Check the address, that the broker "
             f"is running, and that it speaks {security.protocol} (AUDITLINE_SECURITY_PROTOCOL)."
@@ -150,4 +157,4 @@ class _Clues(logging.Handler):
         self.text = ""
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.text = f"{self.text[-4_000:]} {record.getMessage()}"
+        self.text = f"{self.text[-40_000:]} {record.getMessage()}"

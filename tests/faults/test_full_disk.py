@@ -79,13 +79,16 @@ def test_full_disk_under_the_evidence(disk, rig, exports, expected):
 
 
 def test_full_disk_under_the_home_and_its_broker(disk, tmp_path, exports, expected):
+    if not disk.is_mounted:
+        pytest.skip("needs the right to mount a tmpfs: Kafka cannot start under RLIMIT_FSIZE")
     launcher = Launcher(tmp_path, {"home": disk.folder / "home", "session_timeout": 3})
     try:
         scan = launcher.start("scan", *exports.everything)
         disk.run_short(scan, 2_500)
         message, noise = _complaint(scan)
         assert not noise
-        assert ("disk is full" if disk.is_mounted else "File too large") in message
+        # The broker or the archiver, whichever runs short first.
+        assert "No space left on device" in message or "the disk is full" in message
 
         disk.make_room()
         scan = launcher.start("scan", *exports.everything)

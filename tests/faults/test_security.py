@@ -1,9 +1,13 @@
 """Every client, Faust's included, against a broker that demands SASL over TLS."""
 
+import logging
+
 import pytest
 import trustme
+from kafka import errors
 
 from pipeline.bus.connection import Connection, Security
+from pipeline.errors import UnreachableError
 from tests.brokers import secured_broker
 from tests.faults.outcome import assert_exact, outcome_of
 from tests.faults.rig import Launcher, open_rig
@@ -77,3 +81,10 @@ def test_a_refused_login_is_one_clear_message(tmp_path, broker, exports):
     finally:
         launcher.close()
     assert not _files_holding(broker.password, tmp_path) + _files_holding(guess, tmp_path)
+
+
+def test_a_refusal_that_was_lost_with_the_connection_still_points_at_the_password():
+    connection = Connection("127.0.0.1:9092", Security("SASL_SSL", "PLAIN", "ana", "secret"))
+    with pytest.raises(UnreachableError, match="wrong user name"), connection.explained():
+        logging.getLogger("kafka.net").error("KafkaConnectionError: socket disconnected")
+        raise errors.KafkaTimeoutError

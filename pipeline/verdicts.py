@@ -7,9 +7,12 @@ from typing import Any
 from pipeline.alerts import Alert
 from pipeline.context import Context
 from pipeline.coverage import Coverage
+from pipeline.rules import sensitive_copy_exposed
 from pipeline.rules.base import Gap
 from pipeline.rules.catalog import CHECKS
 from pipeline.sensitivity import Sensitivity
+
+_COPIES_NAMED = 10
 
 
 def verdicts(alerts: Iterable[Alert], coverage: Coverage, context: Context) -> list[dict[str, Any]]:
@@ -56,4 +59,18 @@ def warnings(coverage: Coverage, context: Context) -> list[str]:
             f"{short:,} of {coverage.reads:,} reads do not name their table in full, so a "
             "sensitive rule may have missed them."
         )
-    return found
+    return found + _unjudged_copies(coverage, context)
+
+
+def _unjudged_copies(coverage: Coverage, context: Context) -> list[str]:
+    check = sensitive_copy_exposed.CHECK
+    if not context.policy.checks.of(check.name).enabled or check.gap(coverage, context):
+        return []
+    if not (copies := sensitive_copy_exposed.unjudged_copies(context)):
+        return []
+    more = len(copies) - _COPIES_NAMED
+    named = ", ".join(copies[:_COPIES_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+    return [
+        f"No grants are known for some copies of sensitive data, so {check.name} could not judge "
+        f"them: {named}. Add a grants export that covers them."
+    ]

@@ -89,11 +89,35 @@ def gap(coverage: Coverage, context: Context) -> Gap | None:
         return Gap("off", "no lineage is known")
     if found := gaps.nothing_sensitive(context) or gaps.no_grants(context):
         return found
-    copies = {name for copies in Sensitivity.of(context).copies for name in copies}
-    granted = context.facts("grant")
-    if copies and not any(part in granted for name in copies for part in names.with_parents(name)):
-        return Gap("unknown", f"no grants are known for the copies, such as {min(copies)}")
+    unjudged = _without_grants(context)
+    if unjudged and len(unjudged) == len(_copies(context)):
+        return Gap("unknown", f"no grants are known for the copies, such as {unjudged[0]}")
     return None
+
+
+def unjudged_copies(context: Context) -> list[str]:
+    """Those that hold sensitive data now and have no known grants."""
+    sensitivity = Sensitivity.of(context)
+    rules = range(len(sensitivity.rules))
+    return [
+        name
+        for name in _without_grants(context)
+        if any(spans.contains(sensitivity.when_copied(rule, name), _NOW) for rule in rules)
+    ]
+
+
+def _without_grants(context: Context) -> list[str]:
+    """The copies with no known grants, on themselves or on what holds them."""
+    granted = context.facts("grant")
+    return sorted(
+        name
+        for name in _copies(context)
+        if not any(part in granted for part in names.with_parents(name))
+    )
+
+
+def _copies(context: Context) -> set[str]:
+    return {name for copies in Sensitivity.of(context).copies for name in copies}
 
 
 CHECK = Check(NAME, "high", gap, on_context=find)

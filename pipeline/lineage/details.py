@@ -158,7 +158,8 @@ class Details:
     def unmasked_names(self) -> list[str]:
         if not (self._found and self._of_column and self._found.node is not None):
             return []
-        nodes = np.intersect1d(self._route.unmasked_from(self._found.node), self._reach.sure.nodes)
+        carried = self._route.unmasked_from(self._found.node, self._surroundings.policy.anonymising)
+        nodes = np.intersect1d(carried, self._reach.sure.nodes)
         return sorted(self._graph.names(nodes[nodes != self._found.node]))
 
     def left_out(self) -> Document:

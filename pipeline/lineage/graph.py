@@ -13,6 +13,7 @@ import polars as pl
 
 from pipeline.lineage.adjacency import NONE, Ids, Mask, pairs, unpaired
 from pipeline.lineage.identities import Identities
+from pipeline.lineage.links import SAME_DEFINITION_US
 from pipeline.lineage.loading import load_links
 from pipeline.names import fold_objects
 from pipeline.times import ALWAYS, NEVER
@@ -142,20 +143,41 @@ class Graph:
 
     def _find_ended(self) -> Mask:
         """Defining flows that their target's latest definition does not state again."""
-        time = pl.col("last_us").fill_null(ALWAYS)
-        definition = ("target", "origin", "grain")
-        statement = pl.exclude("row", "first_us", "last_us")
-        redefined = (
+        defining = (
             self.links.with_row_index("row")
             .with_columns(grain=self.source.is_column | self.target.is_column)
             .filter("defines")
-            .with_columns(latest=time.max().over(definition))
-            .filter(time.min().over(definition) < pl.col("latest"))
+            .with_columns(pl.col("last_us").fill_null(ALWAYS))
         )
-        dropped = redefined.filter(time.max().over(pl.struct(statement)) < pl.col("latest"))
+        until = pl.col("last_us") + SAME_DEFINITION_US
+        statement = pl.struct(pl.exclude("row", "first_us", "last_us"))
         ended = np.zeros(self.links.height, np.bool_)
-        ended[dropped["row"].to_numpy()] = True
+        for doubted in (_redefined(defining), _repointed(defining)):
+            dropped = doubted.filter(until.max().over(statement) < pl.col("latest"))
+            ended[dropped["row"].to_numpy()] = True
         return ended & self.is_flow
+
+
+def _redefined(defining: pl.DataFrame) -> pl.DataFrame:
+    """The rows of targets that were defined more than once, with the `latest` time."""
+    time, definition = pl.col("last_us"), ("target", "origin", "grain")
+    return defining.with_columns(latest=time.max().over(definition)).filter(
+        time.min().over(definition) + SAME_DEFINITION_US < pl.col("latest")
+    )
+
+
+def _repointed(defining: pl.DataFrame) -> pl.DataFrame:
+    """Column rows from a dataset that the origin's `latest` table-level definition leaves out."""
+    time, definition = pl.col("last_us"), ["target", "origin"]
+    tables = defining.filter(~pl.col("grain")).select(
+        *definition, "source", "last_us", latest=time.max().over(definition)
+    )
+    named = tables.filter(time + SAME_DEFINITION_US >= pl.col("latest"))
+    return (
+        defining.filter("grain")
+        .join(named, on=[*definition, "source"], how="anti")
+        .join(named.select(*definition, "latest").unique(), on=definition)
+    )
 
 
 def _with_datasets(rows: pl.DataFrame, identities: Identities) -> tuple[pl.DataFrame, pl.Series]:

@@ -17,7 +17,7 @@ class Link(NamedTuple):
     ======  =====================================================================================
     flow    Data went from `source` to `target`: between columns if both are named, else between
             datasets. A flow between columns implies the one between their datasets. With only
-            `source_column`, that column shapes the whole target, as a filter or a join key does.
+            `source_column`, that column goes somewhere in the target or, if `indirect`, shapes it.
     use     `entity` read `source` (and `source_column`) or wrote `target`; we know no more.
     alias   `source` is another name, such as the storage path, of the dataset `target`.
     rename  `source` became `target` at `last_us`.
@@ -49,7 +49,8 @@ class Link(NamedTuple):
     # We worked it out from SQL; the source did not state it.
     derived: bool = False
     # It is part of the whole definition of the target at `last_us`, as a view's or a dbt model's
-    # is. That ends every earlier defining flow of the same origin and grain into the target.
+    # is. That ends every earlier defining flow of the same origin and grain into the target,
+    # and one between datasets also ends the origin's column flows from those that it leaves out.
     defines: bool = False
     # job, notebook, dashboard, query or pipeline, and its name or id.
     entity_type: str = ""
@@ -73,6 +74,8 @@ _KEY = [name for name in LINK_SCHEMA if name not in _TIMES.values()]
 
 # With this much in one field, a link still fits a Kafka record. Readers reject a longer one.
 MAX_FIELD_BYTES: Final = 200_000
+# The rows of one definition may be stamped a little apart, so only a later one than this ends it.
+SAME_DEFINITION_US: Final = 1_000_000
 
 
 def link_frame(links: Iterable[Link] = ()) -> pl.DataFrame:

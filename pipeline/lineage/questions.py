@@ -76,6 +76,10 @@ class Lineage:
         holder = None if found else self.lookup.holder(asked)
         if holder and self._has_only_table_lineage(holder):
             found = holder
+        elif holder and self.surroundings.is_sensitive_column(
+            holder.dataset, holder.name[len(holder.dataset) + 1 :]
+        ):
+            found, holder = holder, None
         details = Details(route, self.surroundings, found, _reach(route, found, scope), scope.depth)
         subject, reached = details.subject(), details.nodes()
 

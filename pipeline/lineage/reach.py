@@ -1,5 +1,6 @@
 """What a node leads to, downstream or upstream, and how surely."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,7 +8,12 @@ import numpy as np
 
 from pipeline.lineage.adjacency import Adjacency, Ids, Mask, Walk, among, pairs, walk
 from pipeline.lineage.graph import Graph
+from pipeline.lineage.steps import Step, unmasked
+from pipeline.policy import Anonymising
 from pipeline.times import NEVER
+
+# Odd, with its bits spread evenly, so that a wrapping product keeps keys apart.
+_MIXER = 0x2545_F491_4F6C_DD1D
 
 
 @dataclass(frozen=True)
@@ -19,7 +25,7 @@ class Reach:
     # Downstream, the datasets that a reached column filters or joins, and all that they feed.
     # Upstream, the columns that do so to a reached column's dataset, and all that feed them.
     indirect: Walk
-    # Datasets beyond a step for which no columns are recorded.
+    # Datasets beyond a step whose columns are not recorded at both ends.
     possible: Walk
 
     @property
@@ -76,9 +82,31 @@ class Route:
         rows = np.flatnonzero(self.flows & (hops < NEVER))
         return rows, hops[rows] + 1
 
-    def unmasked_from(self, column: int) -> Ids:
+    def unmasked_from(self, column: int, anonymising: Anonymising) -> Ids:
         """The columns that some path reaches with the value neither masked nor merely used."""
-        return self._walk(self._carrying, Walk.at(column), None).nodes
+        graph, source, target = self.graph, self.graph.source, self.graph.target
+        reached = self._walk(self.columns, Walk.at(column), None).nodes
+        # A mask counts whatever its age, as it does for alerts.
+        leaving = graph.marks(reached, graph.dataset_of[reached])[source.node]
+        rows = np.flatnonzero(graph.is_flow & leaving)
+        stated = graph.links.select("effect", "entity", "transform", "origin")[rows]
+        by_pair: defaultdict[tuple[int, str], list[tuple[int, Step]]] = defaultdict(list)
+        for row, dataset, name, taken, written, rest in zip(
+            rows.tolist(),
+            source.dataset[rows].tolist(),
+            graph.names(target.dataset[rows]),
+            graph.column_parts(source.node[rows]),
+            graph.column_parts(target.node[rows]),
+            stated.iter_rows(),
+            strict=True,
+        ):
+            by_pair[dataset, name].append((row, Step(taken, written, *rest)))
+        carries = np.zeros_like(self.flows)
+        for (_, name), steps in by_pair.items():
+            carrying = unmasked({step for _, step in steps}, name, anonymising)
+            carries[[row for row, step in steps if step in carrying]] = True
+        edges = self._edges(self.tail.node, self.head.node, carries & self._is_between_columns)
+        return self._walk(edges, Walk.at(column), None).nodes
 
     def are_last(self, nodes: Ids) -> Mask:
         """Which nodes have nothing recorded beyond them."""
@@ -98,13 +126,32 @@ class Route:
 
     @cached_property
     def is_coarse(self) -> Mask:
-        """Flows that do not say which column they take, where no other flow says it for them."""
+        """Flows that carry values without naming both columns, unless others say it for them.
+
+        `steps.is_explained` is the same rule.
+        """
         source, target = self.graph.source, self.graph.target
         between = pairs(source.dataset, target.dataset)
-        explained = between[self.flows & source.is_column]
-        coarse = self.flows & ~source.is_column
-        coarse[coarse] = target.is_column[coarse] | ~among(between[coarse], explained)
+        by_column = self.flows & source.is_column
+        coarse = self.flows & ~self._is_between_columns & ~self._is_shaping
+        whole = np.flatnonzero(coarse & ~source.is_column & ~target.is_column)
+        explained = whole[among(between[whole], between[by_column])]
+        coarse[explained] = False
+        if len(of_jobs := explained[self.graph.has_entity[explained]]):
+            coarse[of_jobs] = self._are_other_jobs(of_jobs, between, by_column)
         return coarse
+
+    def _are_other_jobs(self, rows: Ids, between: Ids, by_column: Mask) -> Mask:
+        """Rows whose origin has column flows between the same datasets, all of other jobs."""
+        links = self.graph.links
+        # Hashes stand for the keys, as in loading: ranking them would take several times as long.
+        by_origin = between * _MIXER + links["origin"].to_physical().to_numpy()
+        by_job = by_origin * _MIXER + links["entity"].to_physical().to_numpy()
+        return (
+            among(by_origin[rows], by_origin[by_column])
+            & ~among(by_origin[rows], by_origin[by_column & ~self.graph.has_entity])
+            & ~among(by_job[rows], by_job[by_column])
+        )
 
     @cached_property
     def _is_between_columns(self) -> Mask:
@@ -112,7 +159,8 @@ class Route:
 
     @cached_property
     def _is_shaping(self) -> Mask:
-        return self.flows & self.graph.source.is_column & ~self.graph.target.is_column
+        into_whole = self.flows & self.graph.source.is_column & ~self.graph.target.is_column
+        return into_whole & self.graph.where(effect="indirect")
 
     @cached_property
     def _shaping(self) -> Adjacency:
@@ -121,11 +169,6 @@ class Route:
     @cached_property
     def _coarse(self) -> Adjacency:
         return self._edges(self.tail.node, self.head.dataset, self.is_coarse)
-
-    @cached_property
-    def _carrying(self) -> Adjacency:
-        carries = self._is_between_columns & self.graph.where(effect="direct")
-        return self._edges(self.tail.node, self.head.node, carries)
 
     def _edges(self, tails: Ids, heads: Ids, wanted: Mask) -> Adjacency:
         return Adjacency(tails[wanted], heads[wanted], self.graph.size)

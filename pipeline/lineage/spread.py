@@ -12,7 +12,9 @@ from typing import NamedTuple
 from pipeline import patterns, spans
 from pipeline.context import Context
 from pipeline.facts import Fact, Kind
-from pipeline.lineage.facts import UNDATED_US, Step
+from pipeline.lineage.definitions import Definitions
+from pipeline.lineage.facts import flow_step, start_of
+from pipeline.lineage.steps import Step, is_explained, unmasked
 from pipeline.spans import ALL_TIME, Spans
 from pipeline.times import ALWAYS, NEVER
 
@@ -43,10 +45,18 @@ class _Hop(NamedTuple):
     lasting: bool
 
 
+class _Arrival(NamedTuple):
+    path: Path
+    held: Spans
+    # It came by a defining flow, which has hops of its own to the target's later names.
+    is_defined: bool = False
+
+
 class Spread:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._anonymising = context.policy.anonymising
+        self._definitions = Definitions(context)
         self._hops: dict[str, list[_Hop]] = {}
 
     @cached_property
@@ -70,30 +80,37 @@ class Spread:
 
     def _walk(self, sources: list[Spot]) -> Iterator[tuple[Path, Spans]]:
         """Breadth first. A spot is entered again only for times that it lacks, so cycles end."""
-        waiting: deque[tuple[Path, Spans]] = deque(((spot,), ALL_TIME) for spot in sorted(sources))
+        waiting = deque(_Arrival((spot,), ALL_TIME) for spot in sorted(sources))
         for spot in sorted(sources):
-            waiting.extend(self._under_former_names((spot,), NEVER))
+            waiting.extend(_Arrival(*each) for each in self._under_former_names((spot,), NEVER))
         reached: dict[Spot, Spans] = {}
+        kept: dict[Spot, Spans] = {}
         while waiting:
-            path, held = waiting.popleft()
-            before = reached.get(path[-1], ())
-            reached[path[-1]] = spans.union(before + held)
-            if reached[path[-1]] != before:
+            path, held, is_defined = waiting.popleft()
+            if _grows(reached, path[-1], held):
                 yield path, held
-                waiting.extend(((*path, spot), when) for spot, when in self._next(path[-1], held))
+                waiting.extend(self._next(path, held))
+            if not is_defined and _grows(kept, path[-1], held):
+                waiting.extend(self._renamed(path, held))
 
-    def _next(self, spot: Spot, held: Spans) -> Iterator[tuple[Spot, Spans]]:
+    def _next(self, path: Path, held: Spans) -> Iterator[_Arrival]:
+        spot = path[-1]
         for hop in self._hops_from(spot.dataset):
             carried = not hop.source_column or _overlap(spot.column, hop.source_column)
             if carried and (when := spans.intersection(held, hop.when)):
-                column = hop.target_column or EVERY_COLUMN
-                yield Spot(hop.target, column), ((when[0][0], NEVER),) if hop.lasting else when
+                longer = (*path, Spot(hop.target, hop.target_column or EVERY_COLUMN))
+                when = ((when[0][0], NEVER),) if hop.lasting else when
+                yield _Arrival(longer, when, is_defined=not hop.lasting)
         others = {fact.subject for fact in self._facts("alias", spot.dataset)}
         for other in sorted(others | {fact.object for fact in self._aliases.get(spot.dataset, ())}):
-            yield Spot(other, spot.column), held
-        for rename in self._facts("rename", spot.dataset):
+            if path[-2:-1] != (Spot(other, spot.column),):
+                yield _Arrival((*path, Spot(other, spot.column)), held)
+
+    def _renamed(self, path: Path, held: Spans) -> Iterator[_Arrival]:
+        for rename in self._facts("rename", path[-1].dataset):
             if spans.contains(held, rename.time_us - 1):
-                yield Spot(rename.subject, spot.column), ((rename.time_us, NEVER),)
+                longer = (*path, Spot(rename.subject, path[-1].column))
+                yield _Arrival(longer, ((rename.time_us, NEVER),))
 
     def _under_former_names(self, path: Path, before_us: int) -> Iterator[tuple[Path, Spans]]:
         """The policy gives a table's present name, but it was as sensitive under its old one."""
@@ -107,7 +124,7 @@ class Spread:
         if dataset not in self._hops:
             by_target: defaultdict[str, list[tuple[Fact, Step]]] = defaultdict(list)
             for fact in self._facts("flow", dataset):
-                by_target[fact.subject].append((fact, Step.of(fact)))
+                by_target[fact.subject].append((fact, flow_step(fact)))
             self._hops[dataset] = sorted(
                 hop for flows in by_target.values() for hop in self._carrying(flows)
             )
@@ -115,35 +132,18 @@ class Spread:
 
     def _carrying(self, flows: list[tuple[Fact, Step]]) -> Iterator[_Hop]:
         """Of the flows between two datasets, those that carry values as they are."""
-        by_column = [(fact, step) for fact, step in flows if step.source_column]
-        considered = by_column or flows
-        masked = {step[:2] for fact, step in considered if self._masks(fact.subject, step)}
-        for fact, step in considered:
-            # The system tables see every flow but no transform, so another source's word counts.
-            stopped = self._masks(fact.subject, step) or (step[:2] in masked and not step.transform)
-            if step.effect == "direct" and not stopped:
-                when = ((_start(fact), self._end(fact, step)),)
-                columns = (step.source_column, step.target_column if by_column else "")
-                yield _Hop(fact.subject, *columns, when, lasting=not step.definer)
-
-    def _masks(self, target: str, step: Step) -> bool:
-        declared = self._anonymising
-        return step.effect == "masked" or any(
-            name and patterns.matches(pattern, name)
-            for listed, name in (
-                (declared.tables, target),
-                (declared.columns, step.target_column and f"{target}.{step.target_column}"),
-                (declared.jobs, step.entity),
-                (declared.transforms, step.transform.lower()),
-            )
-            for pattern in listed
-        )
-
-    def _end(self, flow: Fact, step: Step) -> int:
-        """A defining flow holds until the next definition of its target."""
-        definitions = self._facts("definition", flow.subject) if step.definer else ()
-        later = (d.time_us for d in definitions if d.subject == step.definer)
-        return min((time_us for time_us in later if time_us > flow.time_us), default=NEVER)
+        source, target = flows[0][0].object, flows[0][0].subject
+        steps = {step for _, step in flows}
+        carrying = unmasked(steps, target, self._anonymising)
+        for fact, step in flows:
+            if step not in carrying or is_explained(step, steps):
+                continue
+            columns = step.columns if step.source_column else ("", "")
+            if step.digest:
+                for name, when in self._definitions.holding(source, target, step).items():
+                    yield _Hop(name, *columns, when, lasting=False)
+            else:
+                yield _Hop(target, *columns, ((start_of(fact.time_us), NEVER),), lasting=True)
 
     def _facts(self, kind: Kind, name: str) -> list[Fact]:
         return sorted(self._context.facts(kind).get(name, ()))
@@ -163,8 +163,11 @@ class Spread:
         return found
 
 
-def _start(fact: Fact) -> int:
-    return ALWAYS if fact.time_us == UNDATED_US else fact.time_us
+def _grows(known: dict[Spot, Spans], spot: Spot, held: Spans) -> bool:
+    """Adds the times to the spot's, and says whether any was new."""
+    before = known.get(spot, ())
+    known[spot] = spans.union(before + held)
+    return known[spot] != before
 
 
 def _overlap(sensitive: str, taken: str) -> bool:

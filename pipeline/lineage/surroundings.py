@@ -4,6 +4,7 @@ from functools import cached_property
 
 import polars as pl
 
+from pipeline import patterns
 from pipeline.events import OK, TIME_US
 from pipeline.evidence.store import Evidence
 from pipeline.lineage.identities import Identities
@@ -28,6 +29,18 @@ class Surroundings:
             self._owners[dataset] = self._router.owner_of(dataset)
         return self._owners[dataset]
 
+    @property
+    def policy(self) -> Policy:
+        return self._router.context.policy
+
+    def is_sensitive_column(self, dataset: str, column: str) -> bool:
+        """Whether the policy names it under `columns`."""
+        named = (name.rpartition(".") for rule in self.policy.sensitive for name in rule.columns)
+        return any(
+            patterns.matches(table, dataset) and patterns.matches(pattern, column)
+            for table, _, pattern in named
+        )
+
     @cached_property
     def names(self) -> pl.Series:
         """Tables, paths and columns named by grants, owners, tags, masks or successful events."""
@@ -48,7 +61,7 @@ class Surroundings:
         time = pl.col("time")
         moment = pl.when(_OBJECT.is_in(self._identities.changing.implode())).then(time)
         reads = (
-            self._objects(is_read(self._router.context.policy))
+            self._objects(is_read(self.policy))
             .group_by(_OBJECT, moment=moment)
             .agg(time.max())
             .collect(engine="streaming")

@@ -79,7 +79,7 @@ def test_a_step_that_masks_or_only_filters_stops_it(effect):
 
 def test_a_declared_mask_outweighs_a_source_that_knows_no_transforms():
     masked = flow("payroll:salary", "a:x", effect="masked", transform="sha2(salary)")
-    assert flagged([masked, flow("payroll:salary", "a:x")], "a") == ""
+    assert flagged([masked, flow("payroll:salary", "a:x", origin="system_table")], "a") == ""
     assert flagged([masked, flow("payroll:salary", "a:x", transform="salary")], "a") == "a"
 
 

@@ -1,0 +1,68 @@
+"""The statements of flow between two datasets, weighed against each other."""
+
+from collections.abc import Collection
+from typing import Final, NamedTuple
+
+from pipeline import patterns
+from pipeline.policy import Anonymising
+
+# These see a flow but never its transform, so they report a masked one as direct.
+_BLIND_ORIGINS: Final = ("system_table", "rest")
+_WHOLE: Final = ("", "")
+
+
+class Step(NamedTuple):
+    """One statement of a flow, with the fields of its link."""
+
+    source_column: str
+    target_column: str
+    effect: str
+    entity: str
+    transform: str
+    origin: str
+    # For a flow that is part of a definition, the digest of that definition.
+    digest: str = ""
+
+    @property
+    def columns(self) -> tuple[str, str]:
+        return self.source_column, self.target_column
+
+
+def unmasked(steps: Collection[Step], target: str, anonymising: Anonymising) -> set[Step]:
+    """Of the steps from one dataset into `target`, those that carry values as they are."""
+    masking = {step for step in steps if _masks(step, target, anonymising)}
+    masked = {step.columns for step in masking if step.origin not in _BLIND_ORIGINS}
+    return {
+        step
+        for step in steps
+        if step.effect == "direct"
+        and step not in masking
+        and not _is_listed(step.entity, anonymising.jobs)
+        and not (step.origin in _BLIND_ORIGINS and masked & {step.columns, _WHOLE})
+    }
+
+
+def is_explained(step: Step, steps: Collection[Step]) -> bool:
+    """Whether it joins whole datasets, and others between the two say which columns it takes.
+
+    `Route.is_coarse` applies the same rule to arrays.
+    """
+    if step.columns != _WHOLE:
+        return False
+    by_column = [other for other in steps if other.source_column]
+    jobs = {other.entity for other in by_column if other.origin == step.origin}
+    is_another_job = step.entity and jobs and not jobs & {step.entity, ""}
+    return bool(by_column) and not is_another_job
+
+
+def _masks(step: Step, target: str, anonymising: Anonymising) -> bool:
+    return (
+        step.effect == "masked"
+        or _is_listed(target, anonymising.tables)
+        or _is_listed(step.target_column and f"{target}.{step.target_column}", anonymising.columns)
+        or _is_listed(step.transform.lower(), anonymising.transforms)
+    )
+
+
+def _is_listed(name: str, listed: tuple[str, ...]) -> bool:
+    return bool(name) and any(patterns.matches(pattern, name) for pattern in listed)

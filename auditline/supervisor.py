@@ -88,12 +88,12 @@ class Supervisor:
     def _start(self) -> "subprocess.Popen[bytes]":
         self._started_at = time.monotonic()
         with open(self._log or os.devnull, "wb") as output:  # noqa: PTH123
-            # In a session of its own, so that Ctrl-C reaches only us and we stop things in order.
+            # In a group of its own, so that Ctrl-C reaches only us and we stop things in order.
             return subprocess.Popen(
                 self._command,
                 env=self._environment,
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output if self._log else None,
-                start_new_session=True,
+                process_group=0,
             )

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 _JUDGE_SPACING = 4
 _SAVE_SPACING = 20
 _SAVE_EVERY_S = 10
+_SAVE_DELAY_S = 20
 # A step that took longer was waiting for the broker, or frozen, which says nothing of its cost.
 _HIGHEST_COST_S = 2
 _QUIET_S = 0.15
@@ -54,7 +55,8 @@ class Agents:
             if time.monotonic() - self._heard_at[number] > _STALLED_S:
                 partition.read_to(passed.get(number, 0))
         now = time.monotonic()
-        quiet = now - max(self._heard_at.values(), default=0) > _QUIET_S
+        newest = max(self._heard_at.values(), default=0)
+        quiet = now - newest > _QUIET_S
         due = now - self._judged_at >= self._judging_cost * (1 if quiet else _JUDGE_SPACING)
         if due and any(partition.has_news for partition in self._owned.values()):
             for partition in self._owned.values():
@@ -63,7 +65,8 @@ class Agents:
             self._judging_cost = min(self._judged_at - now, _HIGHEST_COST_S)
         for partition in self._owned.values():
             partition.report()
-        if now >= self._save_at:
+        # A burst is over sooner if saving waits for a lull.
+        if now >= self._save_at + (0 if now - newest > _STALLED_S else _SAVE_DELAY_S):
             self.save()
 
     def save(self) -> None:

@@ -28,7 +28,7 @@ Model = TypeVar("Model", bound=BaseModel)
 # Hears the name of each table just committed to. It must not block or raise.
 OnCommit = Callable[[str], None]
 
-_EVENT_BYTES = 128 << 20
+_EVENT_BYTES = 64 << 20
 _ROWS = 20_000
 # While events pour in, repair waits for a lull, so as not to judge one day over and over.
 _REPAIR_AT_LEAST_EVERY_S = 30

@@ -78,7 +78,8 @@ def to_arrow(frame: pl.DataFrame) -> memoryview:
 
 
 def from_arrow(stream: bytes) -> pl.DataFrame:
-    return pl.read_ipc_stream(stream)
+    """Without a copy, and without validating the text: the checksum has shown it to be ours."""
+    return pl.DataFrame(pa.ipc.open_stream(stream))
 
 
 def _records(events: pl.DataFrame, header: wire.Header) -> Iterator[bytes]:

@@ -1,6 +1,7 @@
 """Object patterns in the policy. `*` matches anything, dots included; nothing else is special."""
 
 import re
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 
@@ -13,6 +14,13 @@ def matches(pattern: str, name: str) -> bool:
     if "*" not in pattern:
         return pattern == name
     return _compiled(pattern).fullmatch(name) is not None
+
+
+def any_of(listed: Iterable[str]) -> Callable[[str], bool]:
+    """A quick test of whether a name matches one of many patterns."""
+    unique = set(listed)
+    wild = re.compile("|".join(_compiled(p).pattern for p in unique if "*" in p), re.DOTALL)
+    return lambda name: name in unique or bool(name and wild.fullmatch(name))
 
 
 def covers(pattern: str, name: str) -> bool:

@@ -1,7 +1,7 @@
 """Which tables were sensitive when, and who was allowed to read them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 from pipeline import names, patterns, spans
@@ -58,7 +58,7 @@ class Sensitivity:
         if key not in self._covering:
             if len(self._covering) >= _CACHED_NAMES:
                 self._covering.clear()
-            found = {rule: self._when(rule, name, metastore_id) for rule in range(len(self.rules))}
+            found = {rule: self._when(rule, name, metastore_id) for rule in self._suspects(name)}
             self._covering[key] = {rule: when for rule, when in found.items() if when}
         return self._covering[key]
 
@@ -147,6 +147,19 @@ class Sensitivity:
                 for name in self.tagged[rule].get(bearer, ()):
                     column = name[len(bearer) + 1 :] or EVERY_COLUMN
                     yield Spot(dataset, column), self._when_bearing(rule, [name], "")
+
+    def _suspects(self, name: str) -> Iterable[int]:
+        """Most names match no rule and bear no tag, and one look at each settles that."""
+        is_tagged = not self._bearers.isdisjoint(names.with_parents(name))
+        return range(len(self.rules)) if is_tagged or self._is_named(name) else ()
+
+    @cached_property
+    def _bearers(self) -> set[str]:
+        return {bearer for tagged in self.tagged for bearer in tagged}
+
+    @cached_property
+    def _is_named(self) -> Callable[[str], bool]:
+        return patterns.any_of(pattern for listed in self._patterns for pattern in listed)
 
     def _when(self, rule: int, name: str, metastore_id: str) -> Spans:
         if any(patterns.matches(pattern, name) for pattern in self._patterns[rule]):

@@ -1,6 +1,7 @@
 """Sorting events by time, on disk, so that an export may be in any order and larger than memory."""
 
 import tempfile
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -16,13 +17,16 @@ from pipeline.times import NEVER
 # Merging holds one block of every piece whose times overlap, so blocks are small.
 _BLOCK_EVENTS = 2_048
 _MERGE_EVENTS = 40_000
-_IN_MEMORY_BYTES = 64 << 20
+# Only what comes after this much is written to disk.
+_IN_MEMORY_BYTES = 320 << 20
 
 
 class _Block(NamedTuple):
     first_us: int
-    start: int
-    length: int
+    # Where it is in the spill file.
+    start: int = 0
+    length: int = 0
+    events: pl.DataFrame | None = None
 
 
 class Staging:
@@ -30,8 +34,9 @@ class Staging:
         """The spill file has no name, so it goes when the process does, however that ends."""
         self.events = 0
         self._folder = str(folder or tempfile.gettempdir())
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=self._folder)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(1 << 20, dir=self._folder)  # noqa: SIM115
         self._blocks: list[_Block] = []
+        self._bytes = 0
         self._sources: dict[str, int] = {}
 
     def close(self) -> None:
@@ -43,7 +48,11 @@ class Staging:
         ordered = events.with_columns(source=pl.lit(number, pl.UInt32))
         ordered = ordered.sort("event_time", maintain_order=True)
         self.events += events.height
+        self._bytes += int(ordered.estimated_size())
         for block in ordered.iter_slices(_BLOCK_EVENTS):
+            if self._bytes <= _IN_MEMORY_BYTES:
+                self._blocks.append(_Block(time_span(block)[0], events=block))
+                continue
             packed = lz4.block.compress(to_arrow(block))
             self._blocks.append(_Block(time_span(block)[0], self._file.tell(), len(packed)))
             try:
@@ -56,15 +65,15 @@ class Staging:
                 ) from None
 
     def in_order(self) -> Iterator[pl.DataFrame]:
-        """Frames of events by time. Events that share a time are in the same frame."""
-        blocks = sorted(self._blocks)
+        """Frames of events by time, once. Events that share a time are in the same frame."""
+        blocks = deque(sorted(self._blocks, key=lambda block: block.first_us))
+        self._blocks = []
         waiting: list[pl.DataFrame] = []
         added = kept = 0
-        for index, block in enumerate(blocks):
-            self._file.seek(block.start)
-            waiting.append(from_arrow(lz4.block.decompress(self._file.read(block.length))))
+        while blocks:
+            waiting.append(self._events_of(blocks.popleft()))
             added += waiting[-1].height
-            horizon_us = blocks[index + 1].first_us if index + 1 < len(blocks) else NEVER
+            horizon_us = blocks[0].first_us if blocks else NEVER
             if added < max(_MERGE_EVENTS, kept // 4) and horizon_us != NEVER:
                 continue
             merged = pl.concat(waiting).sort("event_time", "source", maintain_order=True)
@@ -72,6 +81,12 @@ class Staging:
             waiting, added, kept = [merged[settled:]], 0, merged.height - settled
             if settled:
                 yield _numbered(merged[:settled])
+
+    def _events_of(self, block: _Block) -> pl.DataFrame:
+        if block.events is not None:
+            return block.events
+        self._file.seek(block.start)
+        return from_arrow(lz4.block.decompress(self._file.read(block.length)))
 
 
 def _numbered(events: pl.DataFrame) -> pl.DataFrame:

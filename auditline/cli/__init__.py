@@ -21,10 +21,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.print_help()
         return 2
 
-    from auditline import logs
+    from auditline import logs, tuning
     from auditline.settings import Settings
     from pipeline.errors import AuditlineError
 
+    tuning.tune(shares_cores=options.run in ("files:scan", "serving:worker"))
     if isinstance(sys.stdout, io.TextIOWrapper):
         # JSON is UTF-8 everywhere; a report shows what the terminal cannot as an escape.
         sys.stdout.reconfigure(

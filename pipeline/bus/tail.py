@@ -15,7 +15,8 @@ from pipeline.rejects import Reject
 _REQUEST_MS = 5_000
 # A fetch returns as soon as there is a record, so on a quiet topic a long wait only saves requests.
 _QUIET_AFTER_S = 3
-_QUIET_WAIT_MS = 2_000
+# But the first records after a lull can queue behind one such fetch, so it must stay short.
+_QUIET_WAIT_MS = 500
 
 
 class Place(NamedTuple):
@@ -69,7 +70,7 @@ class Tail:
     """For one thread. Sees only committed records."""
 
     def __init__(self, connection: Connection, *, wait_ms: int = 500) -> None:
-        """A request for offsets can queue behind a fetch for `wait_ms`, or 2 s on quiet topics."""
+        """A request for offsets can queue behind a fetch for `wait_ms`, or 0.5 s when quiet."""
         self._connection = connection
         self._consumer = new_consumer(connection, fetch_max_wait_ms=wait_ms)
         self._wait_ms = wait_ms

@@ -50,6 +50,8 @@ def read_audit(batch: Batch, source: str, options: ReadOptions, file: WholeFile 
     parsed = Parsed(source, AUDIT, "", rejects=batch.rejects, notes=batch.notes, size=batch.size)
     cells = batch.cells
     if cells.is_empty():
+        if batch.usual is not None:
+            parsed.events = batch.usual.drop(LINE)
         return parsed
     layout = audit_layout(batch.headers, options)
     if layout.has("properties"):
@@ -82,16 +84,25 @@ def read_audit(batch: Batch, source: str, options: ReadOptions, file: WholeFile 
             )
         events = events.filter(~unusable)
     parsed.rejects.sort(key=lambda reject: reject.line)
-    return finish(parsed, events, seen, number_repeats=file is None)
+    return finish(parsed, events, seen, batch.usual, number_repeats=file is None)
 
 
-def finish(parsed: Parsed, events: pl.DataFrame, seen: set[str], *, number_repeats: bool) -> Parsed:
+def finish(
+    parsed: Parsed,
+    events: pl.DataFrame,
+    seen: set[str],
+    usual: pl.DataFrame | None = None,
+    *,
+    number_repeats: bool,
+) -> Parsed:
     """Put usable events into `parsed`, with their ids and the facts that they state."""
     events = _with_ids(_without_bloated(parsed, events), number_repeats=number_repeats)
     parsed.changes, notes = changes_in(events, seen)
     parsed.notes += notes
     if not RENAMING.isdisjoint(seen) and (renames := renames_in(events)) is not None:
         parsed.links = renames
+    if usual is not None:
+        events = pl.concat([usual, events[usual.columns]]).sort(LINE, maintain_order=True)
     parsed.events = events.select(PARSED_SCHEMA.names())
     return parsed
 

@@ -62,7 +62,9 @@ def system_records(events: pl.DataFrame) -> pl.Series:
     if events.select(is_given.any()).item():
         metadata = metadata.fill_null(pl.when(is_given).then(pl.struct(flat).struct.json_encode()))
     record = pl.concat_str(
-        pl.struct(**columns).struct.json_encode().str.strip_suffix("}"),
+        pl.struct(value.alias(name) for name, value in columns.items())
+        .struct.json_encode()
+        .str.strip_suffix("}"),
         pl.lit(',"request_params":'),
         pl.col("parameters").fill_null("{}"),
         pl.lit(',"identity_metadata":'),

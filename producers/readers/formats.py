@@ -20,6 +20,7 @@ from producers.readers.lines import Block, decode_head, line_ending, read_blocks
 from producers.readers.sources import Source, spool
 from producers.readers.streams import Stream
 from producers.readers.table import LINE, TEXT, Batch, Load, Table
+from producers.readers.usual_rows import take_usual
 
 _PARQUET = b"PAR1"
 _ZIP = b"PK\x03\x04"
@@ -107,7 +108,9 @@ def _json_lines_keys(lines: list[str]) -> tuple[str, ...]:
 
 def _line_loads(source: Source, options: ReadOptions) -> Iterator[Load]:
     def load(block: Block) -> Batch:
-        return tabulate(block.decode(source.name), source.name, options)
+        batch = block.decode(source.name)
+        take_usual(batch, options)
+        return tabulate(batch, source.name, options)
 
     return (partial(load, block) for block in read_blocks(source))
 

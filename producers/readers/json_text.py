@@ -6,7 +6,7 @@ null for one broken row where polars gives up on the whole column.
 
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -27,7 +27,16 @@ _threads = threading.local()
 
 def extract(texts: pl.Series, keys: Sequence[str]) -> pl.DataFrame:
     """A text column for each top-level key, and VALID. Objects and lists come as JSON text."""
-    pointers = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys] or ["/"]
+    return extract_paths(texts, {key: (key,) for key in keys})
+
+
+def extract_paths(texts: pl.Series, paths: Mapping[str, Sequence[str]]) -> pl.DataFrame:
+    """As `extract`, with a column for each named path of keys."""
+    keys = list(paths)
+    pointers = [
+        "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path)
+        for path in paths.values()
+    ] or ["/"]
     listed = ", ".join(map(_quoted, pointers))
     expression = f"try(json_extract_string(text, [{listed}]))"
     if len(texts) <= _FEW:

@@ -2,7 +2,7 @@
 
 MB = 1 << 20
 
-PIECE_BYTES = 24 * MB
+PIECE_BYTES = 40 * MB
 READ_BYTES = 256 * 1_024
 # Short lines grow several times over once each has a record, so their number is bounded too.
 PIECE_LINES = 80_000

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pipeline.errors import InputError
 from pipeline.rejects import Reject
@@ -109,9 +109,11 @@ def decode_head(head: bytes) -> str:
 
 
 def _split(data: bytes, ending: bytes) -> pa.Array:
-    offsets = pa.array([0, len(data)], pa.int64()).buffers()[1]
-    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(data)])
-    return pc.split_pattern(whole, ending).values
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ending[0])
+    # Each line's end in the data once the endings are taken out.
+    offsets = np.concatenate([[0], ends - np.arange(len(ends)), [len(data) - len(ends)]])
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data.replace(ending, b""))]
+    return pa.Array.from_buffers(pa.large_binary(), len(ends) + 1, buffers)
 
 
 def _decode(line: bytes, encoding: str) -> str | None:

@@ -24,6 +24,8 @@ class Batch:
     rejects: list[Reject] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     size: int = 0
+    # LINE and the finished event, for rows that took the short cut and are not among the cells.
+    usual: pl.DataFrame | None = None
 
     @property
     def headers(self) -> tuple[str, ...]:

@@ -44,7 +44,7 @@ def parse_times(cells: pl.Series, zone: str, order: DateOrder, fixed: str | None
     times = pl.repeat(None, len(cells), dtype=UTC_TIME, eager=True)
     todo = cells.is_not_null().arg_true()
     readers: list[Callable[[pl.Series], pl.Series]] = [
-        _zoned_iso,
+        zoned_iso,
         _numbers_in(zone),
         lambda texts: _localise(_plain_iso(texts), zone),
         lambda texts: _spelled(texts, zone, order, fixed),
@@ -108,7 +108,7 @@ def _iso(texts: pl.Series, shape: str, pattern: str) -> pl.Series:
     return shaped.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
 
 
-def _zoned_iso(texts: pl.Series) -> pl.Series:
+def zoned_iso(texts: pl.Series) -> pl.Series:
     return _iso(texts, r"^[0-9]{4}-.{14,}(Z|[+-][0-9]{2}:[0-9]{2})$", "%+").cast(UTC_TIME)
 
 

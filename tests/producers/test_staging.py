@@ -18,7 +18,7 @@ def staged(*pieces):
 def test_pieces_in_any_order_come_out_by_time_and_equal_times_stay_together(monkeypatch):
     monkeypatch.setattr(staging, "_BLOCK_EVENTS", 7)
     monkeypatch.setattr(staging, "_MERGE_EVENTS", 20)
-    monkeypatch.setattr(staging, "_IN_MEMORY_BYTES", 1_000)
+    monkeypatch.setattr(staging, "_IN_MEMORY_BYTES", 15_000)
     rng = random.Random(3)
     events = [event(f"0{rng.randint(1, 9)} 09:0{rng.randrange(6)}") for _ in range(600)]
     frames = staged(*(("a", events[i : i + 100], True) for i in range(0, 600, 100)))

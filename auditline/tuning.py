@@ -1,0 +1,22 @@
+"""Settings of native libraries, which must be made before polars is imported."""
+
+import ctypes
+import os
+import sys
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def tune(*, shares_cores: bool) -> None:
+    """For a process of our own. The user's own settings win."""
+    if shares_cores:
+        # The broker, the worker and the replay already keep the cores busy, and a full pool of
+        # polars threads in each only adds hand-overs.
+        os.environ.setdefault("POLARS_MAX_THREADS", str(max(1, (os.cpu_count() or 1) // 2)))
+    # Every batch takes and frees buffers of megabytes. Handing those straight back to the system,
+    # as the allocators do by default, costs a page fault for each page of the next batch.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:3000,muzzy_decay_ms:3000")
+    if sys.platform == "linux" and not any(name.startswith("MALLOC_") for name in os.environ):
+        mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)

@@ -44,6 +44,10 @@ class Definitions:
                 found[name] += spans.intersection(held, ((start_us, end_us),))
         return {name: spans.union(when) for name, when in found.items()}
 
+    def is_stated_since(self, target: str, step: Step, since_us: int) -> bool:
+        times = self._digests(target, definer(step.origin, by_column=any(step.columns)))
+        return any(at >= since_us - SAME_DEFINITION_US for at in times.get(step.digest, ()))
+
     def _eras(self, name: str, time_us: int) -> Iterator[_Era]:
         """The dataset that had this name then, through its later renames."""
         start_us = ALWAYS

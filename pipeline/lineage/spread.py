@@ -136,14 +136,28 @@ class Spread:
         steps = {step for _, step in flows}
         carrying = unmasked(steps, target, self._anonymising)
         for fact, step in flows:
-            if step not in carrying or is_explained(step, steps):
+            since_us = self._unexplained_from(source, target, step, steps)
+            if step not in carrying or since_us == NEVER:
                 continue
             columns = step.columns if step.source_column else ("", "")
             if step.digest:
                 for name, when in self._definitions.holding(source, target, step).items():
+                    when = spans.intersection(when, ((since_us, NEVER),))
                     yield _Hop(name, *columns, when, lasting=False)
             else:
                 yield _Hop(target, *columns, ((start_of(fact.time_us), NEVER),), lasting=True)
+
+    def _unexplained_from(self, source: str, target: str, step: Step, steps: set[Step]) -> int:
+        """A model that is rewritten so that its columns are unknown goes by table from then on."""
+        if not is_explained(step, steps):
+            return ALWAYS
+        by_column = [other for other in steps if other.source_column]
+        if not step.digest or not all(other.digest for other in by_column):
+            return NEVER
+        held = (self._definitions.holding(source, target, other) for other in by_column)
+        ends = (when[-1][1] for by_name in held for when in by_name.values() if when)
+        ended_us = max(ends, default=NEVER)
+        return ended_us if self._definitions.is_stated_since(target, step, ended_us) else NEVER
 
     def _facts(self, kind: Kind, name: str) -> list[Fact]:
         return sorted(self._context.facts(kind).get(name, ()))

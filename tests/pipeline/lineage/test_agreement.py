@@ -66,6 +66,7 @@ CASES = {
     "rows seconds apart": ([view("a.ssn", "v.x", 1), view("a.id", "v.y", 1, 2_000_000)], ""),
     "renamed and redefined": ([*VIEW, rename("v", "w", "03 09:00"), view("a.id", "w.x", 5)], ""),
     "its name reused": ([*VIEW, rename("v", "w", "03 09:00"), view("a.id", "v.x", 5)], "w"),
+    "columns no longer known": ([*VIEW, view("b.y", "v.y", 3), view("a", "v", 3)], "v"),
     "repointed": ([*VIEW, view("b", "v", 5)], ""),
     "pointed back": ([*VIEW, view("b", "v", 5), view("a", "v", 6)], "v"),
     "joined to another": ([*VIEW, view("a", "v", 5), view("b", "v", 5, 4000)], "v"),

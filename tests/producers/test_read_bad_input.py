@@ -122,7 +122,7 @@ def test_a_file_with_no_rows_is_an_empty_piece_with_a_note(tmp_path: Path, conte
         ("[\n" + LINE, "ends inside a JSON list"),
         ("[" * 100_000, "nested more than"),
         ("a," * 5_000 + "\n", "more than 1,000 columns"),
-        (gzip.compress(LINE.encode() * 99)[:-20], "gzip data is damaged or cut short"),
+        (gzip.compress(LINE.encode() * 99, mtime=0)[:-20], "gzip data is damaged or cut"),
         (zstandard.compress(LINE.encode() * 99)[:-9], "zstd data is damaged or cut short"),
         (b"PAR1" + bytes(99), "Parquet file is damaged"),
         (b"PK\x03\x04" + bytes(99), "workbook is damaged"),

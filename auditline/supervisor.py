@@ -27,7 +27,7 @@ class Supervisor:
         self, settings: Settings, home: Path, *, quiet: bool, arguments: Sequence[str] = ()
     ) -> None:
         """A quiet worker logs to the home, and is not started again for ever: someone waits."""
-        self._environment = settings.replacing(home=home).environment()
+        self._environment = settings.replacing(home=home, prefix=settings.prefix).environment()
         self._command = [sys.executable, "-P", "-m", "auditline", "worker", "--child", *arguments]
         self._log = home / "worker.log" if quiet else None
         self._deaths = 0

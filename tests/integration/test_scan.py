@@ -135,7 +135,7 @@ def test_a_scan_in_a_new_home_keeps_out_of_topics_that_are_in_use(
     monkeypatch.setattr("auditline.settings.DEFAULT_PREFIX", prefix)
     monkeypatch.chdir(tmp_path)
     first, second = (make_world(seed) for seed in (1, 2))
-    run("scan", *first.write(tmp_path / "a"), "--bootstrap", bootstrap)
+    assert run("scan", *first.write(tmp_path / "a"), "--bootstrap", bootstrap).status == 1
     scan = run("scan", *second.write(tmp_path / "b"), "--bootstrap", bootstrap, "--json")
     assert oracle.comparable(scan.json["alerts"]) == oracle.expected(second)
     assert scan.json["prefix"] in scan.err

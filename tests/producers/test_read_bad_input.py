@@ -47,9 +47,11 @@ def test_bad_json_lines_are_named_and_the_rest_go_on(tmp_path: Path) -> None:
 def test_a_broken_line_does_not_send_the_others_down_the_slower_path(
     tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.delattr(json_text, "keys_of")
+    keys_of, slow = json_text.keys_of, []
+    monkeypatch.setattr(json_text, "keys_of", lambda texts: slow.extend(texts) or keys_of(texts))
     parsed = read(write(tmp_path, LINE * 3_000 + LINE[:99] + "\n" + LINE * 3_000))
     assert (len(parsed.events), [reject.line for reject in parsed.rejects]) == (6_000, [3_001])
+    assert set(slow) <= {LINE[:99]}
 
 
 def test_rows_of_another_shape_among_json_lines_are_read_too(tmp_path: Path) -> None:

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import polars as pl
-
 from pipeline.cases import Case
 from pipeline.context import Context
 from pipeline.coverage import Coverage
@@ -19,9 +17,8 @@ NAME = "denied_access_burst"
 def find(activity: Activity) -> Iterator[Case]:
     limit = activity.policy.checks.denied_access_burst
     window = parse_minutes(limit.window)
-    denials = windows.could_exceed(activity.events.filter(outcome=DENIED), limit.denials)
-    firing = windows.totals(denials, window).filter(pl.col("total") > limit.denials)
-    for burst in windows.bursts(denials, firing, window, activity.first_day):
+    denials = activity.events.filter(outcome=DENIED)
+    for burst in windows.over_limit(denials, limit.denials, window, activity.first_day):
         yield Case(
             **burst,
             check=NAME,

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import polars as pl
-
 from pipeline.cases import Case
 from pipeline.context import Context
 from pipeline.coverage import Coverage
@@ -20,9 +18,7 @@ def find(activity: Activity) -> Iterator[Case]:
     if limit is None:
         return
     window = parse_minutes(limit.window)
-    reads = windows.could_exceed(activity.reads, limit.reads)
-    firing = windows.totals(reads, window).filter(pl.col("total") > limit.reads)
-    for burst in windows.bursts(reads, firing, window, activity.first_day):
+    for burst in windows.over_limit(activity.reads, limit.reads, window, activity.first_day):
         yield Case(
             **burst,
             check=NAME,

@@ -50,6 +50,15 @@ def distinct(events: pl.DataFrame, window: int, *thing: str) -> pl.DataFrame:
     )
 
 
+def over_limit(
+    events: pl.DataFrame, limit: int, window: int, first_day: int
+) -> Iterator[dict[str, Any]]:
+    """The `bursts` in which a window holds more events than the limit."""
+    events = could_exceed(events, limit)
+    firing = totals(events, window).filter(pl.col("total") > limit)
+    return bursts(events, firing, window, first_day)
+
+
 def bursts(
     events: pl.DataFrame, firing: pl.DataFrame, window: int, first_day: int
 ) -> Iterator[dict[str, Any]]:

@@ -114,7 +114,6 @@ PEOPLE = tuple(
 LOADERS = {d: ServicePrincipal(stable_id(f"{d}-loader"), f"{d}-loader") for d in DEPARTMENTS}
 DASHBOARDS = ServicePrincipal(stable_id("dashboard-refresh"), "dashboard-refresh")
 MONTH_END = ServicePrincipal(stable_id("month-end-close"), "month-end-close")
-SERVICE_PRINCIPALS = (*LOADERS.values(), DASHBOARDS, MONTH_END)
 
 COLUMN_TAGS = (
     ColumnTag("prd_marketing.silver.subscribers", "email", "pii", "email"),

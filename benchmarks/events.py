@@ -19,6 +19,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 Order = Literal["time", "newest", "shuffled"]
+# Besides the usual: one principal makes half the events, or every read is of a forbidden table.
+Traffic = Literal["usual", "one-principal", "forbidden"]
 Numbers = NDArray[np.int64]
 
 START = datetime(2026, 3, 2, tzinfo=UTC)
@@ -97,6 +99,7 @@ def write_events(
     seed: int = 1,
     order: Order = "time",
     files: int = 1,
+    traffic: Traffic = "usual",
 ) -> Dataset:
     """Writes a dataset under `folder`, unless one made with these arguments is already there."""
     if not 1 <= files <= rows or min(principals, days) < 1 or tables < SENSITIVE_EVERY or seed < 0:
@@ -107,7 +110,8 @@ def write_events(
         raise ValueError(f"order is one of {', '.join(get_args(Order))}, not {order!r}")
     # An edit to this file must not be served from an older cache.
     version = crc32(Path(__file__).read_bytes())
-    home = folder / f"{rows}-p{principals}-t{tables}-d{days}-s{seed}-{order}-f{files}-{version:08x}"
+    made_with = f"{rows}-p{principals}-t{tables}-d{days}-s{seed}-{order}-f{files}-{traffic}"
+    home = folder / f"{made_with}-{version:08x}"
     names = [f"audit-{number:04}.jsonl" for number in range(files)]
     if not home.exists():
         folder.mkdir(parents=True, exist_ok=True)
@@ -117,7 +121,7 @@ def write_events(
             draft.mkdir()
             estate = _Estate(principals, tables)
             estate.write_context(draft)
-            maker = _RowMaker(estate, rows, days, seed)
+            maker = _RowMaker(estate, rows, days, seed, traffic)
             parts = np.array_split(_numbers(rows, order, seed), files)
             for name, numbers in zip(names, parts, strict=True):
                 maker.write(draft / name, numbers)
@@ -171,8 +175,9 @@ class _Estate:
 
 
 class _RowMaker:
-    def __init__(self, estate: _Estate, rows: int, days: int, seed: int) -> None:
+    def __init__(self, estate: _Estate, rows: int, days: int, seed: int, traffic: Traffic) -> None:
         self._estate, self._rows, self._days, self._seed = estate, rows, days, seed
+        self._traffic = traffic
         self._principals = pl.Series(estate.principals)
         self._tables = pl.Series(estate.tables)
         self._teams = pl.Series(estate.teams)
@@ -188,8 +193,13 @@ class _RowMaker:
         estate, teams = self._estate, len(self._estate.teams)
         time_ms = self._times_ms(numbers)
         principal = self._pick(numbers, "principal", _skewed(len(estate.principals)))
+        if self._traffic == "one-principal":
+            principal = np.where(self._uniform(numbers, "busiest") < 0.5, 0, principal.clip(1))
         stray = self._uniform(numbers, "stray") < STRAY_SHARE
         team = np.where(stray, self._pick(numbers, "team", np.ones(teams)), principal % teams)
+        if self._traffic == "forbidden":
+            stray[:] = True
+            team = (principal + 1 + self._pick(numbers, "team", np.ones(teams - 1))) % teams
         sensitive = self._pick(numbers, "aim", np.ones(estate.tables_a_team // SENSITIVE_EVERY))
         usual = self._pick(numbers, "table", _skewed(estate.tables_a_team))
         rank = np.where(stray, (sensitive + 1) * SENSITIVE_EVERY - 1, usual)
@@ -271,6 +281,7 @@ def main() -> None:
     for name in ("principals", "tables", "days", "seed", "files"):
         parser.add_argument(f"--{name}", type=int, default=argparse.SUPPRESS)
     parser.add_argument("--order", choices=get_args(Order), default=argparse.SUPPRESS)
+    parser.add_argument("--traffic", choices=get_args(Traffic), default=argparse.SUPPRESS)
     try:
         dataset = write_events(**vars(parser.parse_args()))
     except ValueError as error:

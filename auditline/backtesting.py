@@ -14,7 +14,7 @@ from pipeline.casebook import Casebook
 from pipeline.checks.queries import Outcome, run_queries
 from pipeline.context import Context
 from pipeline.coverage import Coverage
-from pipeline.events import IDENTITY
+from pipeline.events import first_of_each
 from pipeline.evidence.store import Evidence
 from pipeline.facts import Fact
 from pipeline.lineage.facts import lineage_news
@@ -26,7 +26,7 @@ from pipeline.times import now_us
 from producers.load import Load
 from producers.snapshots import news
 
-_JUDGE_EVERY_EVENTS = 400_000
+_JUDGE_EVERY_EVENTS = 1_000_000
 
 
 class _Judge:
@@ -40,7 +40,7 @@ class _Judge:
 
     def add(self, events: pl.DataFrame) -> None:
         self._days.add(events)
-        if self._days.waiting_events >= _JUDGE_EVERY_EVENTS:
+        if self._days.is_crowded and self._days.waiting_events >= _JUDGE_EVERY_EVENTS:
             self._flush()
 
     def finish(self) -> list[Alert]:
@@ -139,7 +139,7 @@ def reports_of_load(
         trials = [_Trial(load, policy, more, stack) for policy in policies]
         for events in load.staging.in_order():
             # Duplicates share a time, so they are in the same frame.
-            unique = events.filter(pl.struct(IDENTITY).is_first_distinct())
+            unique = first_of_each(events)
             for trial in trials:
                 trial.add(unique)
         return [trial.report(as_of_us) for trial in trials]

@@ -18,19 +18,27 @@ from pipeline.bus.connection import Connection
 from pipeline.bus.drain import wait_until_drained
 from pipeline.bus.services import Services
 from pipeline.bus.tail import Place, Tail
-from pipeline.bus.topics import find_topics
+from pipeline.bus.topics import DEFAULT_PARTITIONS, find_topics
 from pipeline.checks.queries import Outcome, run_queries
 from pipeline.errors import InputError
 from pipeline.evidence.store import Evidence
 from pipeline.policy import Policy
 from pipeline.times import DAY_US, now_us
 from producers.load import Load
+from producers.packing import Packing
 from producers.parsed import ReadOptions
 from producers.read import Source, read_sources
 from producers.replay import replay
 
 # A scan runs each SQL check itself, once, so its worker keeps no schedule.
 PASSING_PARTS = [f"--only={part}" for part in ("agents", "alerts", "archiver", "relay")]
+
+
+def load_to_send(
+    settings: Settings, home: Path, policy: Policy | None, speed: float | None
+) -> Load:
+    packing = Packing(settings.partitions or DEFAULT_PARTITIONS, policy)
+    return Load(home, packing=None if speed else packing)
 
 
 def read_load(load: Load, sources: Sequence[Source], options: ReadOptions) -> None:
@@ -94,7 +102,7 @@ def scan(
         parts = [*PASSING_PARTS, NOTIFIER_PART] if notify else PASSING_PARTS
         worker = stack.enter_context(Supervisor(chosen, home, quiet=True, arguments=parts))
         cluster.watch.checks.append(worker.check)
-        load = stack.enter_context(Load(home))
+        load = stack.enter_context(load_to_send(settings, home, policy, speed))
         read_load(load, sources, options)
         services = stack.enter_context(cluster.services())
         Evidence(url).refuse_other_topics(services.topics.identity)

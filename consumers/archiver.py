@@ -168,7 +168,8 @@ class Archiver:
             batch = batches.decode(record.value, whole=True)
             if batch.events.height:
                 size = int(batch.events.estimated_size())
-                self._events.put(batch.events.with_columns(load_id=pl.lit(batch.load)), size)
+                load = pl.Series("load_id", [batch.load]).new_from_index(0, batch.events.height)
+                self._events.put(batch.events.hstack([load]), size)
         elif shelf is self._lineage:
             links = link_batches.decode(record.value)
             self._lineage.put(links, int(links.estimated_size()))

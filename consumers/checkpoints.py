@@ -4,11 +4,13 @@ Every checkpoint is a true state of the partition's log, whoever wrote it and ho
 frozen worker that wakes and writes an old one costs its successor some rereading, and no more.
 """
 
+import io
 import logging
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import polars as pl
+import pyarrow as pa
 from kafka import KafkaAdminClient, TopicPartition, errors
 
 from pipeline import batches, wire
@@ -16,7 +18,9 @@ from pipeline.bus.connection import is_refusal
 from pipeline.bus.services import Services
 from pipeline.bus.tail import ExpiredError, Tail
 from pipeline.errors import InputError
+from pipeline.held_events import HeldEvents
 from pipeline.open_days import Marks
+from pipeline.volume.amounts import HELD_SCHEMA, as_held
 from pipeline.volume.history import History
 
 log = logging.getLogger(__name__)
@@ -27,7 +31,7 @@ class Checkpoint(NamedTuple):
     next_offset: int
     stamp: int
     marks: Marks
-    held: pl.DataFrame
+    held: HeldEvents
     history: History | None = None
 
 
@@ -63,16 +67,16 @@ class Checkpoints:
         return None
 
     def _write(self, partition: int, checkpoint: Checkpoint) -> range:
-        held = batches.to_arrow(checkpoint.held)
         history = batches.to_arrow((checkpoint.history or History()).frame())
+        split, packed = _packed(checkpoint.held, history)
         header = {
-            "split": len(held),
+            "split": split,
             "next_offset": checkpoint.next_offset,
             "stamp": checkpoint.stamp,
             "marks": asdict(checkpoint.marks),
             "partitions": self._services.topics.partitions,
         }
-        records = wire.seal_in_parts("checkpoint", header, b"".join((held, history)))
+        records = wire.seal_packed("checkpoint", header, packed)
         topic = self._services.topics["checkpoints"]
         return self._sender.deliver(topic, records, partition=partition)
 
@@ -95,12 +99,35 @@ class Checkpoints:
                 f"{topics.partitions}, which splits principals' histories. Use a new --prefix and "
                 "--home with the --partitions that you want, and replay the exports."
             )
-        payload, marks = message.payload(), Marks(**header["marks"])
-        # Version 1 has only the events.
-        split = header.get("split", len(payload))
-        held, rest = batches.from_arrow(payload[:split]), payload[split:]
+        # Version 1 has only the events, and no split.
+        with message.opened() as payload:
+            frames = map(pl.DataFrame, pa.ipc.open_stream(payload))
+            events = HeldEvents(map(as_held, frames))
+            rest = payload.read()
         history = History.from_frame(batches.from_arrow(rest)) if rest else None
-        return Checkpoint(header["next_offset"], header["stamp"], marks, held, history)
+        marks = Marks(**header["marks"])
+        return Checkpoint(header["next_offset"], header["stamp"], marks, events, history)
+
+
+def _packed(events: HeldEvents, history: memoryview) -> tuple[int, bytes]:
+    """The size of the events as an Arrow stream, and that stream with the history, compressed.
+
+    Spelled out, they are four times their size, so they pass a piece at a time: once to be
+    measured, because a reader may need the size first, and once to be written.
+    """
+
+    def write_to(sink: Any) -> None:
+        oldest = pl.CompatLevel.oldest()
+        schema = pl.DataFrame(schema=HELD_SCHEMA).to_arrow(compat_level=oldest).schema
+        with pa.ipc.new_stream(sink, schema) as writer:
+            for frame in events.frames():
+                writer.write_table(frame.to_arrow(compat_level=oldest))
+
+    write_to(counter := pa.MockOutputStream())
+    with wire.compressing(packed := io.BytesIO(), counter.size() + len(history)) as stream:
+        write_to(stream)
+        stream.write(history)
+    return counter.size(), packed.getvalue()
 
 
 def _further(

@@ -14,8 +14,6 @@ from pipeline.open_days import OpenDays
 from pipeline.times import iso
 from pipeline.volume.learner import Learner
 
-# Judge at least this often, however fast events come, to bound memory.
-_WAITING_EVENTS = 200_000
 _PRINCIPALS_A_RECORD = 2_000
 # Even with every character escaped, this much fits a Kafka record.
 _NAME_CHARS_A_RECORD = 120_000
@@ -89,7 +87,7 @@ class Partition:
         self._publish_counts()
         days = self._days
         state = Checkpoint(
-            self.next_offset, self._stamp, days.marks, days.held, days.learner.history
+            self.next_offset, self._stamp, days.marks, days.events, days.learner.history
         )
         self._checkpoints.save(self.place.partition, state)
         self._saved_offset = self.next_offset
@@ -104,7 +102,7 @@ class Partition:
                 counts={
                     "events": marks.events,
                     "late_events": marks.late_events,
-                    "held_events": self._days.held.height,
+                    "held_events": len(self._days.events),
                     "checkpoint_offset": self._saved_offset,
                 },
                 watermark_us=marks.watermark_us,
@@ -127,9 +125,9 @@ class Partition:
         if batch.stamp > self._stamp:
             stamp = self._services.context.reach(batch.stamp)
             self._move_context(stamp)
-        self._days.add(batch.events, is_quiet=batches.is_quiet(value))
+        self._days.add(batch.events, is_quiet=batch.is_quiet)
         self.next_offset = offset + 1
-        if self._days.waiting_events > _WAITING_EVENTS:
+        if self._days.is_crowded:
             self.flush()
 
     def _move_context(self, stamp: int) -> None:

@@ -7,13 +7,16 @@ has their row and byte counts.
 
 import zlib
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from pipeline import wire
 from pipeline.events import EVENT_SCHEMA, RULE_SCHEMA
+from pipeline.name_codes import coded, numbered
 from pipeline.volume.amounts import AMOUNTS, IS_SHARED, as_held
 
 _REST = [name for name in EVENT_SCHEMA if name not in RULE_SCHEMA]
@@ -26,6 +29,20 @@ class Batch(NamedTuple):
     # Which replay or feed sent them.
     load: str
     events: pl.DataFrame
+    is_quiet: bool = False
+
+
+class Payload(NamedTuple):
+    """A batch without its header."""
+
+    partition: int
+    # Where the second frame starts.
+    split: int
+    data: bytes
+
+    def sealed(self, stamp: int, load: str, *, quiet: bool = False) -> bytes:
+        header = {"stamp": stamp, "load": load, **({"quiet": True} if quiet else {})}
+        return wire.seal("audit", {**header, "split": self.split}, self.data)
 
 
 def is_quiet(value: bytes | None) -> bool:
@@ -42,17 +59,23 @@ def encode(
     events: pl.DataFrame, partitions: int, stamp: int, load: str, *, quiet: bool = False
 ) -> Iterator[tuple[int, bytes]]:
     """Partition numbers and records. Within a partition the events keep their order."""
-    places = {name: partition_of(name, partitions) for name in events["principal"].unique()}
-    if not places:
+    for payload in pack(events, partitions):
+        yield payload.partition, payload.sealed(stamp, load, quiet=quiet)
+
+
+def pack(events: pl.DataFrame, partitions: int) -> Iterator[Payload]:
+    if events.is_empty():
         return
-    header = {"stamp": stamp, "load": load, **({"quiet": True} if quiet else {})}
-    place = pl.col("principal").replace_strict(places, return_dtype=pl.Int32)
-    shares = events.with_columns(partition=place).partition_by("partition", as_dict=True)
-    for (partition,), share in shares.items():
-        pieces = -(-share.height // _BATCH_EVENTS)
-        for piece in share.iter_slices(-(-share.height // pieces)):
-            for record in _records(piece, header):
-                yield partition, record
+    principals = coded(events.select("principal")).to_series()
+    places = numbered(principals, lambda name: partition_of(name, partitions)).to_numpy()
+    has_amounts = events.select(IS_SHARED.any()).item()
+    events = events[np.argsort(places.astype(np.uint16), kind="stable")]
+    start = 0
+    for partition, count in enumerate(np.bincount(places).tolist()):
+        pieces = -(-count // _BATCH_EVENTS)
+        for first, end in pairwise(np.linspace(start, start + count, pieces + 1, dtype=np.int64)):
+            yield from _payloads(partition, events[first:end], has_amounts)
+        start += count
 
 
 def marker(stamp: int) -> bytes:
@@ -63,18 +86,22 @@ def marker(stamp: int) -> bytes:
 def decode(value: bytes | None, *, whole: bool) -> Batch:
     """With `whole` false, only the columns that rules need."""
     header, payload = wire.unseal("audit", value)
-    schema = EVENT_SCHEMA if whole else RULE_SCHEMA
     try:
         stamp, load, split = int(header["stamp"]), str(header["load"]), header["split"]
-        if not split:
-            return Batch(stamp, load, pl.DataFrame(schema=schema))
-        events = from_arrow(wire.decompress(payload[:split]))
-        if whole:
-            events = events.hstack(from_arrow(wire.decompress(payload[split:])))
-        amounts = [] if whole else [name for name in AMOUNTS if name in events]
-        return Batch(stamp, load, events[[*schema, *amounts]])
+        return Batch(stamp, load, unpack(payload, split, whole=whole), bool(header.get("quiet")))
     except Exception as error:
         raise wire.MalformedRecordError(f"the batch cannot be decoded: {error!r}") from None
+
+
+def unpack(payload: bytes | memoryview, split: int, *, whole: bool) -> pl.DataFrame:
+    schema = EVENT_SCHEMA if whole else RULE_SCHEMA
+    if not split:
+        return pl.DataFrame(schema=schema)
+    events = from_arrow(wire.decompress(payload[:split]))
+    if whole:
+        events = events.hstack(from_arrow(wire.decompress(payload[split:])))
+    amounts = [] if whole else [name for name in AMOUNTS if name in events]
+    return pl.DataFrame([events[name] for name in (*schema, *amounts)])
 
 
 def to_arrow(frame: pl.DataFrame) -> memoryview:
@@ -91,15 +118,15 @@ def from_arrow(stream: bytes) -> pl.DataFrame:
     return pl.DataFrame(pa.ipc.open_stream(stream))
 
 
-def _records(events: pl.DataFrame, header: wire.Header) -> Iterator[bytes]:
-    has_amounts = events.select(IS_SHARED.any()).item()
+def _payloads(partition: int, events: pl.DataFrame, may_have_amounts: bool) -> Iterator[Payload]:
+    has_amounts = may_have_amounts and events.select(IS_SHARED.any()).item()
     for_rules = wire.compress(
         to_arrow(as_held(events) if has_amounts else events[RULE_SCHEMA.names()])
     )
-    payload = for_rules + wire.compress(to_arrow(events[_REST]))
-    if len(payload) <= wire.PAYLOAD_BYTES or events.height == 1:
-        yield wire.seal("audit", {**header, "split": len(for_rules)}, payload)
+    data = for_rules + wire.compress(to_arrow(events[_REST]))
+    if len(data) <= wire.PAYLOAD_BYTES or events.height == 1:
+        yield Payload(partition, len(for_rules), data)
         return
-    pieces = len(payload) // wire.PAYLOAD_BYTES + 1
+    pieces = len(data) // wire.PAYLOAD_BYTES + 1
     for piece in events.iter_slices(max(1, events.height // pieces + (events.height > pieces))):
-        yield from _records(piece, header)
+        yield from _payloads(partition, piece, may_have_amounts)

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+import numpy as np
 import polars as pl
 
 # What the rules read. Agents decode and keep only these.
@@ -64,14 +65,24 @@ def time_span(events: pl.DataFrame) -> tuple[int, int]:
     return times[times.arg_min() or 0], times[times.arg_max() or 0]
 
 
-def unseen(events: pl.DataFrame, known: pl.LazyFrame) -> pl.DataFrame:
-    """The events that are not in `known`, each once. The first of two duplicates is kept."""
-    if events.is_empty():
+def first_of_each(events: pl.DataFrame) -> pl.DataFrame:
+    """Without duplicates. The first of two is kept."""
+    # Equal events hash alike, and sorting numbers is far quicker than comparing texts.
+    times = events["event_time"].to_physical().to_numpy().view(np.uint64)
+    hashes = np.sort(events["event_id"].hash().to_numpy() + times)
+    if (hashes[1:] != hashes[:-1]).all():
         return events
-    times = events["event_time"]
+    return events.filter(pl.struct(IDENTITY).is_first_distinct())
+
+
+def unseen(events: pl.DataFrame, known: pl.LazyFrame | None) -> pl.DataFrame:
+    """The events that are not in `known`, each once. The first of two duplicates is kept."""
+    fresh = first_of_each(events)
+    if fresh.is_empty() or known is None:
+        return fresh
+    times = fresh["event_time"]
     overlap = known.filter(pl.col("event_time").is_between(times.min(), times.max()))
     rivals = overlap.select(IDENTITY).collect()
-    fresh = events.filter(pl.struct(IDENTITY).is_first_distinct())
     if rivals.is_empty():
         return fresh
     return fresh.join(rivals, on=IDENTITY, how="anti", maintain_order="left")

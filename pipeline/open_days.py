@@ -14,15 +14,17 @@ from typing import NamedTuple
 
 import polars as pl
 
-from pipeline.events import TIME_US, time_span, unseen
+from pipeline.events import TIME_US, time_span
 from pipeline.findings import Findings, Relearn
+from pipeline.held_events import PIECE_EVENTS, HeldEvents
+from pipeline.name_codes import spelled
 from pipeline.privacy.erasures import Erasures
 from pipeline.reads import is_read, rolling_reads
 from pipeline.rules.activity import Activity
 from pipeline.rules.catalog import judge_activity
 from pipeline.rules.lens import Lens, Reach
 from pipeline.times import ALWAYS, DAY_US, MINUTE_US, NEVER, parse_minutes
-from pipeline.volume.amounts import HELD_SCHEMA, as_held
+from pipeline.volume.amounts import as_held
 from pipeline.volume.history import History
 from pipeline.volume.learner import Learner
 from pipeline.volume.suspects import Volume
@@ -30,7 +32,7 @@ from pipeline.volume.suspects import Volume
 _FIRST_DAY = ALWAYS // DAY_US
 # Naming more principals than this saves repair nothing, and makes a request too large.
 _NAMED_PRINCIPALS = 2_000
-_CHUNKS = 64
+_WAITING_EVENTS = 200_000
 
 
 @dataclass
@@ -72,23 +74,36 @@ class _Scope:
         self.first_us, self.last_us = min(self.first_us, first_us), max(self.last_us, last_us)
 
 
+@dataclass
+class _News:
+    """Since the last flush, frames of each principal's earliest time."""
+
+    # Among events that we did not have.
+    fresh: list[pl.DataFrame] = field(default_factory=list)
+    # Among those that are not replayed history.
+    live: list[pl.DataFrame] = field(default_factory=list)
+    has_quiet: bool = False
+
+
 class OpenDays:
     def __init__(
         self,
         lens: Lens,
         marks: Marks | None = None,
-        held: pl.DataFrame | None = None,
+        held: pl.DataFrame | HeldEvents | None = None,
         learner: Learner | None = None,
     ) -> None:
         """The last three restore a state that was saved just after a flush."""
         self.lens = lens
         self.marks = marks or Marks()
-        self.held = pl.DataFrame(schema=HELD_SCHEMA) if held is None else as_held(held)
+        if not isinstance(held, HeldEvents):
+            held = HeldEvents(() if held is None else [as_held(held)])
+        self.events = held
         self.learner = learner or Learner()
         self.waiting_events = 0
-        self._waiting: list[pl.DataFrame] = []
-        # Those of the waiting frames that are not replayed history, and None for the others.
-        self._live: list[pl.DataFrame | None] = []
+        # Yet to be held, and whether each frame is replayed history.
+        self._waiting: list[tuple[pl.DataFrame, bool]] = []
+        self._news = _News()
         self._rejudge = _Scope()
         self._stale = _Scope()
         # Days that closed since the last flush still get their final word from us.
@@ -99,6 +114,19 @@ class OpenDays:
         if self.marks.unlearned_from_day is None:
             self.marks.unlearned_from_day = self.marks.first_open_day
             self._relearn(_FIRST_DAY)
+
+    @property
+    def held(self) -> pl.DataFrame:
+        """A plain copy of `events`."""
+        return spelled(self.events.since())
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether to flush now, however fast events come, so that closed days are let go.
+
+        A flush judges most of what is held, so the wait grows with that.
+        """
+        return self.waiting_events > max(_WAITING_EVENTS, len(self.events) // 3)
 
     def add(self, events: pl.DataFrame, *, is_quiet: bool = False) -> None:
         """Take events in any order, duplicates included. Nothing is judged until `flush`."""
@@ -121,11 +149,12 @@ class OpenDays:
         marks.events += events.height
         if first_us < marks.held_from_us:
             events = events.filter(marks.held_from_us <= TIME_US)
-        self._waiting.append(events)
-        self._live.append(None if is_quiet else events)
+        self._waiting.append((events, is_quiet))
         self.waiting_events += events.height
         marks.watermark_us = max(last_us, marks.watermark_us or ALWAYS)
         self._move_marks()
+        if sum(frame.height for frame, _ in self._waiting) >= PIECE_EVENTS:
+            self._absorb()
 
     def refocus(self, lens: Lens, reach: Reach | None) -> None:
         """Judge by a newer context from now on, and again wherever the change reaches."""
@@ -165,27 +194,28 @@ class OpenDays:
 
     def flush(self) -> tuple[Findings | None, Stale | None]:
         """Judge what changed. The findings must be delivered before the stale days are."""
-        findings = self._judge(self._absorb())
+        self._absorb()
+        findings = self._judge()
         stale = self._take_stale()
         self._rejudge, self._owned_from_day = _Scope(), self.marks.first_open_day
-        if not self.held.is_empty() and time_span(self.held)[0] < self.marks.held_from_us:
-            self.held = self.held.filter(self.marks.held_from_us <= TIME_US)
+        self._news, self.waiting_events = _News(), 0
+        self.events.drop_before(self.marks.held_from_us)
         return (findings if findings.principals or stale else None), stale
 
     def rolling_reads(self) -> pl.DataFrame:
         """Each principal's reads in the windows that end at the watermark, as of the last flush."""
         policy = self.lens.policy
         end_us = self.marks.watermark_us or 0
-        return rolling_reads(self.held.lazy(), policy, policy.rolling_windows, end_us)
+        recent = self.events.since(end_us - max(policy.rolling_windows) * MINUTE_US)
+        return spelled(rolling_reads(recent.lazy(), policy, policy.rolling_windows, end_us))
 
     def _rename(self, erasures: Erasures) -> None:
         """A pseudonym falls in its name's partition, so the windows carry on."""
-        self.held = erasures.in_frame(self.held)
+        self.events.rewrite(erasures.in_frame)
         self.learner.rename(erasures.in_names)
-        self._waiting = list(map(erasures.in_frame, self._waiting))
-        self._live = [
-            None if events is None else erasures.in_frame(events) for events in self._live
-        ]
+        self._waiting = [(erasures.in_frame(events), quiet) for events, quiet in self._waiting]
+        for frames in (self._news.fresh, self._news.live):
+            frames[:] = map(erasures.in_frame, frames)
         for scope in (self._rejudge, self._stale):
             scope.principals = set(erasures.in_names(scope.principals))
 
@@ -208,23 +238,20 @@ class OpenDays:
         )
         marks.held_from_us = max(marks.held_from_us, needed_from_us)
 
-    def _absorb(self) -> pl.DataFrame:
-        """Move the waiting events into `held`, and give those that were new."""
-        if not self._waiting:
-            return self.held.clear()
-        fresh = unseen(pl.concat(self._waiting, rechunk=True), self.held.lazy())
-        self._waiting, self.waiting_events = [], 0
-        self.held = pl.concat([self.held, fresh], rechunk=self.held.n_chunks() >= _CHUNKS)
-        return fresh
+    def _absorb(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        if not waiting:
+            return
+        fresh = self.events.add(pl.concat([events for events, _ in waiting]))
+        self._news.fresh.append(spelled(_earliest(fresh)))
+        if live := [events for events, is_quiet in waiting if not is_quiet]:
+            is_all = len(live) == len(waiting)
+            self._news.live.append(self._news.fresh[-1] if is_all else _earliest(pl.concat(live)))
+        self._news.has_quiet |= len(live) < len(waiting)
 
-    def _judge(self, fresh: pl.DataFrame) -> Findings:
-        news_from_us = _earliest(fresh)
-        live, self._live = self._live, []
-        live_from_us = news_from_us
-        if any(events is None for events in live):
-            live_from_us = _earliest(
-                pl.concat([fresh.clear(), *(e for e in live if e is not None)])
-            )
+    def _judge(self) -> Findings:
+        news_from_us = _by_principal(self._news.fresh)
+        live_from_us = _by_principal(self._news.live) if self._news.has_quiet else news_from_us
 
         def is_quiet(principal: str, last_us: int) -> bool:
             return principal in news_from_us and last_us < live_from_us.get(principal, NEVER)
@@ -233,7 +260,7 @@ class OpenDays:
         principals = set(news_from_us)
         if again.everyone or again.principals:
             # A change reaches other partitions' principals too, and we must not speak for them.
-            ours = set(self.held["principal"].unique())
+            ours = self.events.principals()
             principals |= ours if again.everyone else ours & again.principals
         since_us = min(again.first_us, min(news_from_us.values(), default=NEVER))
         first_day = max(since_us // DAY_US, self._owned_from_day)
@@ -242,10 +269,7 @@ class OpenDays:
         if first_day > last_day:
             principals = set()
         elif principals:
-            events = self.held.filter(
-                first_day * DAY_US - self.lens.lookback_us <= TIME_US,
-                pl.col("principal").is_in(list(principals)),
-            )
+            events = self._from_day(first_day, principals)
             cases = judge_activity(events, self.lens, first_day)
         volume = self._judge_volume(principals, first_day)
         for suspect in volume.suspects:
@@ -274,10 +298,10 @@ class OpenDays:
         is_closing = from_day < marks.first_open_day
         if not (principals or is_closing):
             return Volume(partition=self.learner.partition)
-        events = self.held.filter(from_day * DAY_US - self.lens.lookback_us <= TIME_US)
         if self._has_tallies and not is_closing and not self._rejudge.everyone:
-            events = events.filter(pl.col("principal").is_in(list(principals)))
+            events = self._from_day(from_day, principals)
         else:
+            events = self._from_day(from_day, None)
             self.learner.start_over(self.learner.history)
         activity = Activity(events, self.lens, from_day)
         volume = self.learner.judge(activity, first_day, marks.first_open_day)
@@ -287,6 +311,13 @@ class OpenDays:
         volume.is_whole = self._rejudge.everyone
         marks.unlearned_from_day, self._has_tallies = marks.first_open_day, True
         return volume
+
+    def _from_day(self, day: int, principals: set[str] | None) -> pl.DataFrame:
+        """With the day's lookback. No principals means all."""
+        events = self.events.since(day * DAY_US - self.lens.lookback_us)
+        if principals is None:
+            return events
+        return events.filter(pl.col("principal").is_in(list(principals)))
 
     def _take_stale(self) -> Stale | None:
         scope, self._stale = self._stale, _Scope()
@@ -306,5 +337,11 @@ class OpenDays:
         )
 
 
-def _earliest(events: pl.DataFrame) -> dict[str, int]:
-    return dict(events.group_by("principal").agg(TIME_US.min()).iter_rows())
+def _earliest(events: pl.DataFrame) -> pl.DataFrame:
+    return events.group_by("principal").agg(pl.col("event_time").min())
+
+
+def _by_principal(frames: list[pl.DataFrame]) -> dict[str, int]:
+    if not frames:
+        return {}
+    return dict(_earliest(pl.concat(frames)).select("principal", TIME_US).iter_rows())

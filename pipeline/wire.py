@@ -10,7 +10,7 @@ import struct
 import uuid
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import orjson
 import zstandard
@@ -79,13 +79,22 @@ def compress(data: bytes | memoryview) -> bytes:
     return zstandard.ZstdCompressor(level=1).compress(data)
 
 
+def compressing(sink: IO[bytes], size: int) -> zstandard.ZstdCompressionWriter:
+    """As `compress`, for data that is never whole in memory."""
+    return zstandard.ZstdCompressor(level=1).stream_writer(sink, size, closefd=False)
+
+
 def decompress(data: bytes | memoryview) -> bytes:
     return zstandard.ZstdDecompressor().decompress(data)
 
 
 def seal_in_parts(kind: str, header: Header, payload: bytes | memoryview) -> Iterator[bytes]:
     """A message of any size, as records that take effect only when all have arrived."""
-    packed = compress(payload)
+    return seal_packed(kind, header, compress(payload))
+
+
+def seal_packed(kind: str, header: Header, packed: bytes) -> Iterator[bytes]:
+    """The same, for a payload that is compressed already."""
     starts = range(0, len(packed), PAYLOAD_BYTES)
     message_id = uuid.uuid4().hex
     for index, start in enumerate(starts):
@@ -99,7 +108,14 @@ class Message(NamedTuple):
     parts: dict[int, memoryview]
 
     def payload(self) -> bytes:
-        return decompress(b"".join(part for _, part in sorted(self.parts.items())))
+        return decompress(self._packed())
+
+    def opened(self) -> zstandard.ZstdDecompressionReader:
+        """The payload, to be read bit by bit."""
+        return zstandard.ZstdDecompressor().stream_reader(self._packed())
+
+    def _packed(self) -> bytes:
+        return b"".join(part for _, part in sorted(self.parts.items()))
 
 
 class Assembler:

@@ -17,6 +17,8 @@ from pipeline.lineage.links import link_frame, merged
 from pipeline.rejects import Reject
 from pipeline.runs.events import CONTENT, report_frame
 from pipeline.times import ALWAYS, NEVER
+from pipeline.volume.amounts import IS_SHARED
+from producers.packing import Packing
 from producers.parsed import Parsed
 from producers.staging import Staging
 
@@ -34,10 +36,20 @@ class FileCount:
 
 
 class Load:
-    def __init__(self, folder: Path | None = None) -> None:
-        """With a folder, sorting spills there and rejects are kept there, in `rejects/`."""
+    def __init__(
+        self,
+        folder: Path | None = None,
+        *,
+        keeps_records: bool = True,
+        packing: Packing | None = None,
+    ) -> None:
+        """With a folder, sorting spills there and rejects are kept there, in `rejects/`.
+
+        Records are most of an event's size. A load that is only judged can do without them.
+        """
+        self._keeps_records = keeps_records
         self.id = uuid.uuid4().hex[:12]
-        self.staging = Staging(folder)
+        self.staging = Staging(folder, packing)
         self.listed: list[tuple[Fact, ...]] = []
         self.changes: list[Fact] = []
         self.links = link_frame()
@@ -78,7 +90,8 @@ class Load:
                 first_us, last_us = time_span(piece.events)
                 self.first_us = min(self.first_us, first_us)
                 self.last_us = max(self.last_us, last_us)
-                self.staging.add(piece.source, piece.events)
+                events = piece.events if self._keeps_records else _for_rules(piece.events)
+                self.staging.add(piece.source, events)
             self.listed += piece.listed
             self.changes += piece.changes
             self.lineage_rows += piece.lineage_rows
@@ -149,3 +162,10 @@ class Load:
                 f"Cannot write {self.rejects_file}: {error.strerror}. Nothing was sent. Free some "
                 "space or name another --home, then run this again."
             ) from None
+
+
+def _for_rules(events: pl.DataFrame) -> pl.DataFrame:
+    """With only the records that rules read, copied so that they hold on to no others."""
+    shared = events.select(IS_SHARED).to_series().arg_true()
+    records = pl.Series("record", dtype=pl.String).extend_constant(None, len(events))
+    return events.with_columns(records.scatter(shared, events["record"].gather(shared).to_list()))

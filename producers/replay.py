@@ -31,8 +31,7 @@ def replay(
     found = sending.facts(load.listed, load.changes, load.links, policy)
     sending.runs(load.runs)
     sending.rejects(load.rejects())
-    frames = load.staging.in_order()
-    for events in _paced(frames, speed) if speed else frames:
+    for events in _paced(load.staging.in_order(), speed) if speed else load.staging.by_day():
         sending.events(events)
         on_events(events.height)
     sender.confirm()

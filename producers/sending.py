@@ -19,6 +19,7 @@ from pipeline.policy import Policy
 from pipeline.privacy.storing import as_stored
 from pipeline.rejects import Reject
 from pipeline.runs import batches as run_batches
+from producers.packing import Packed
 from producers.snapshots import News, news
 
 _REJECTS_AT_ONCE = 500
@@ -77,14 +78,19 @@ class Sending:
             for row in as_stored("rejects", pl.DataFrame(some), self.context).to_dicts():
                 self._sender.send(self._topics["rejects"], orjson.dumps(row), key=row["id"])
 
-    def events(self, events: pl.DataFrame) -> None:
+    def events(self, events: pl.DataFrame | Packed) -> None:
         if time.monotonic() - self._looked_at > _LOOK_EVERY_S:
             # A paced replay can run for hours, and somebody may be erased meanwhile.
             self.context = self._feed.log.context_at(self._feed.catch_up())
             self._looked_at = time.monotonic()
+        for payload in self._payloads(events):
+            record = payload.sealed(self._stamp, self._load_id, quiet=self._is_quiet)
+            self._sender.send(self._topics["audit"], record, partition=payload.partition)
+
+    def _payloads(self, events: pl.DataFrame | Packed) -> Iterable[batches.Payload]:
+        if isinstance(events, Packed):
+            if events.fits(self._topics.partitions, self.context):
+                return events.payloads
+            events = events.unpacked()
         events = as_stored("events", events[EVENT_SCHEMA.names()], self.context)
-        encoded = batches.encode(
-            events, self._topics.partitions, self._stamp, self._load_id, quiet=self._is_quiet
-        )
-        for partition, record in encoded:
-            self._sender.send(self._topics["audit"], record, partition=partition)
+        return batches.pack(events, self._topics.partitions)

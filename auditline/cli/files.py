@@ -47,9 +47,10 @@ def backtest(options: Namespace, settings: Settings) -> int:
     if options.paths:
         if policy is None and (settings.home or "evidence" in settings.given):
             policy = Evidence(settings.evidence_in(homes.asked_home(settings))).policy()
-        with Load() as load:
+        policies = [policy or Policy(), *old]
+        with Load(keeps_records=any(each.sql_checks for each in policies)) as load:
             scanning.read_load(load, find_sources(options.paths), reading)
-            report, *before = reports_of_load(load, [policy or Policy(), *old], reading.as_of_us)
+            report, *before = reports_of_load(load, policies, reading.as_of_us)
     else:
         evidence = common.asked_evidence(settings)
         policy = policy or evidence.policy()
@@ -88,7 +89,7 @@ def replay(options: Namespace, settings: Settings) -> int:
     duplicates = None
     with (
         open_cluster(settings, home) as cluster,
-        Load(home) as load,
+        scanning.load_to_send(settings, home, policy, options.speed) as load,
         cluster.services() as services,
     ):
         scanning.read_load(load, sources, reading)

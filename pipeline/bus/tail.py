@@ -9,6 +9,7 @@ from kafka import KafkaConsumer, TopicPartition, errors
 
 from pipeline.bus.connection import Connection
 from pipeline.bus.patience import Patience, patiently
+from pipeline.bus.sockets import read_in_large_pieces
 from pipeline.errors import InputError
 from pipeline.rejects import Reject
 
@@ -51,6 +52,7 @@ class ExpiredError(InputError):
 
 
 def new_consumer(connection: Connection, **options: Any) -> Any:
+    read_in_large_pieces()
     settings = {
         **connection.client_options(),
         "enable_auto_commit": False,

@@ -72,19 +72,19 @@ def write_file(
     import pyarrow.parquet as pq
 
     schema, sink = layout.file_schema, pa.BufferOutputStream()
-    repeating = [name for name in schema if name not in layout.varied]
-    times = []
+    repeating = [name for name in schema if name not in (*layout.varied, layout.time_column)]
+    times, as_it_is = [], pl.CompatLevel.newest()
     with pq.ParquetWriter(
         sink,
-        pl.DataFrame(schema=schema).to_arrow().schema,
+        pl.DataFrame(schema=schema).to_arrow(compat_level=as_it_is).schema,
         compression="zstd",
         compression_level=1,
         use_dictionary=repeating,
-        write_statistics=repeating,
+        write_statistics=layout.ranged_columns,
         store_schema=False,
     ) as writer:
         for group in _row_groups(frame.select(schema.names()).cast(schema) for frame in frames):
-            writer.write_table(group.to_arrow())
+            writer.write_table(group.to_arrow(compat_level=as_it_is))
             times.append(group.select(layout.ranged_columns))
     if not times:
         return None

@@ -97,6 +97,7 @@ class Folder:
         if not self._local:
             return self._upload(path, content)
         self.require_room(len(content))
+        (self._local / path).parent.mkdir(exist_ok=True)
         with (self._local / path).open("xb") as file:
             file.write(content)
             file.flush()

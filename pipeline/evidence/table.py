@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 from deltalake import (
@@ -32,6 +33,7 @@ _ATTEMPTS = 200
 _FILES_A_COMMIT = 32
 _SMALL_FILES = 48
 _SHORT_LOG = 20
+_MANY_ROWS = 10_000
 _FENCE = "purge"
 # Delta's own 30 days would be half a million commits, all listed whenever the table is opened.
 _SHORT_HISTORY = dict.fromkeys(
@@ -87,6 +89,8 @@ class Table(Snapshot):
             if any(self._offset(source) != self._told[source] for source in offsets):
                 raise StaleWriterError(f"a concurrent writer has committed to {self.url}")
             self._folder.require_room(int(rows.estimated_size()) // 4)
+            if rows.height >= _MANY_ROWS:
+                return self._write_ourselves(delta, rows, covered)
             write_deltalake(
                 delta,
                 rows.select(self.layout.schema.names()),
@@ -102,6 +106,45 @@ class Table(Snapshot):
 
         self._commit("write", write)
         self._told.update(offsets)
+
+    def _write_ourselves(
+        self, delta: DeltaTable, rows: pl.DataFrame, covered: list[Transaction]
+    ) -> None:
+        """In half the processor time that Delta's own writer takes."""
+        days: dict[Any, pl.DataFrame] = {(None,): rows}
+        if column := self.layout.date_column:
+            first = rows[column][0]
+            is_one = (rows[column] == first).all()
+            days = {(first,): rows} if is_one else rows.partition_by(column, as_dict=True)
+        written = (
+            parquet.write_file(self._folder, self.layout, day, [part], is_new=True)
+            for (day,), part in days.items()
+        )
+        new = list(filter(None, written))
+        try:
+            self._commit_files(delta, new, covered)
+        except CommitFailedError:
+            # A purge may have taken them, so the next attempt writes its own.
+            for added in new:
+                self._folder.delete(added.path)
+            raise
+        self.refresh()
+
+    def _commit_files(
+        self,
+        delta: DeltaTable,
+        actions: Sequence[AddAction | RemoveAction],
+        covered: list[Transaction] | None = None,
+    ) -> None:
+        delta.create_write_transaction(
+            list(actions),
+            "append",
+            delta.schema(),
+            self.layout.date_column,
+            # Only the caller may decide that another's commit does not matter.
+            commit_properties=CommitProperties(max_commit_retries=0, app_transactions=covered),
+            post_commithook_properties=_NO_CLEANING,
+        )
 
     def set_note(self, name: str, revise: Callable[[str | None], str]) -> None:
         """`revise` is given the note as it stands."""
@@ -234,15 +277,7 @@ class Table(Snapshot):
             if not set(old) <= self._paths() or (new and self.note(_FENCE) != fence):
                 raise StaleWriterError
             now_ms = int(time.time() * 1_000)
-            delta.create_write_transaction(
-                [*(RemoveAction(path, is_new, now_ms) for path in old), *new],
-                "append",
-                delta.schema(),
-                self.layout.date_column,
-                # Only the check above may decide that another's commit does not matter.
-                commit_properties=CommitProperties(max_commit_retries=0),
-                post_commithook_properties=_NO_CLEANING,
-            )
+            self._commit_files(delta, [*(RemoveAction(path, is_new, now_ms) for path in old), *new])
 
         try:
             if old:

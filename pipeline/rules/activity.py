@@ -8,6 +8,7 @@ import polars as pl
 
 from pipeline.cases import EVIDENCE_IDS
 from pipeline.events import TIME_US, further_objects
+from pipeline.name_codes import coded, spelled
 from pipeline.reads import is_read
 from pipeline.rules.lens import Lens
 from pipeline.times import DAY_US, MINUTE_US
@@ -21,11 +22,12 @@ class Activity:
     """Events without duplicates, for the days from `first_day` on and the lookback before them.
 
     Checks give cases only for those days, and may assume that no event of these principals is
-    missing. Frames here add `time_us`, `minute` and `day` to the event's own columns.
+    missing. Frames here add `time_us`, `minute` and `day` to the event's own columns. Names are
+    coded, as `pipeline.name_codes` describes, except in `sensitive_reads`.
     """
 
     def __init__(self, events: pl.DataFrame, lens: Lens, first_day: int) -> None:
-        self.events = with_amounts(events).with_columns(
+        self.events = coded(with_amounts(events)).with_columns(
             time_us=TIME_US, minute=TIME_US // MINUTE_US, day=TIME_US // DAY_US
         )
         self.lens = lens
@@ -34,12 +36,20 @@ class Activity:
 
     @cached_property
     def reads(self) -> pl.DataFrame:
-        return self.events.filter(is_read(self.policy))
+        """Only the columns that counting them needs."""
+        return self.events.drop("event_time", "more_objects", "outcome", "metastore_id").filter(
+            self._is_read
+        )
+
+    @cached_property
+    def _is_read(self) -> pl.Series:
+        return self.events.select(is_read(self.policy)).to_series()
 
     @cached_property
     def sensitive_reads(self) -> pl.DataFrame:
         """A row for each read, table that it names, and `rule` that covered that table then."""
-        reads = self.reads.with_columns(pl.col("metastore_id").fill_null(""))
+        reads = spelled(self.events.filter(self._is_read & self._may_be_sensitive()))
+        reads = reads.with_columns(pl.col("metastore_id").fill_null(""))
         if reads["more_objects"].null_count() < reads.height:
             reads = pl.concat([reads, further_objects(reads.lazy()).collect()])
         tables = reads.select("object", "metastore_id").unique().drop_nulls()
@@ -55,6 +65,13 @@ class Activity:
         )
         joined = reads.drop("more_objects").join(covered, on=["object", "metastore_id"])
         return joined.filter(IN_SPAN).drop("start_us", "end_us")
+
+    def _may_be_sensitive(self) -> pl.Series:
+        tables = spelled(self.events.group_by("object", "metastore_id").agg()).drop_nulls("object")
+        holding = self.lens.sensitivity.holding
+        names = [name for name, where in tables.iter_rows() if holding(name, where or "")]
+        named = self.events["object"].is_in(names).fill_null(False)
+        return named | self.events["more_objects"].is_not_null()
 
     def cases_by_object(self, hits: pl.DataFrame, **more: pl.Expr) -> Iterator[dict[str, Any]]:
         """Sum up events by principal, object and day: the fields of a Case, and those asked for.

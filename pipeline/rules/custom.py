@@ -66,7 +66,7 @@ def _matching(events: pl.DataFrame, match: Match) -> pl.DataFrame:
         principals = those(events["principal"], lambda name: wanted(name) and not spared(name))
         events = events.filter(pl.col("principal").is_in(principals))
     if match.objects and events.height:
-        named = pl.concat([events["object"], events["more_objects"].explode()])
+        named = pl.concat([events["object"].cast(pl.String), events["more_objects"].explode()])
         objects = those(named, lambda name: any(patterns.covers(p, name) for p in match.objects))
         further = pl.col("more_objects").list.eval(pl.element().is_in(objects)).list.any()
         events = events.filter(pl.col("object").is_in(objects) | further)

@@ -9,6 +9,7 @@ from pipeline.cases import Case
 from pipeline.context import Context
 from pipeline.coverage import Coverage
 from pipeline.events import OK
+from pipeline.name_codes import spelled
 from pipeline.rules.activity import Activity, place
 from pipeline.rules.base import Check, Gap, times
 
@@ -57,9 +58,9 @@ def find(activity: Activity) -> Iterator[Case]:
 
 
 def _changes(activity: Activity) -> pl.DataFrame:
-    actions = activity.events["action"].unique()
+    actions = activity.events["action"].unique().cast(pl.String)
     changing = actions.filter(actions.str.contains(_CHANGES)).to_list()
-    return activity.events.filter(pl.col("action").is_in(changing), outcome=OK)
+    return spelled(activity.events.filter(pl.col("action").is_in(changing), outcome=OK))
 
 
 def _inside(schemas: tuple[str, ...], name: str) -> bool:

@@ -16,7 +16,8 @@ NAME = "sensitive_access_burst"
 def find(activity: Activity) -> Iterator[Case]:
     limits = activity.policy.checks.sensitive_access_burst
     window = parse_minutes(limits.window)
-    touched = windows.could_exceed(activity.sensitive_reads, min(limits.reads, limits.tables))
+    least = min(limits.reads, limits.tables)
+    touched = windows.could_exceed(activity.sensitive_reads, least, window)
     if touched.is_empty():
         return
     # An event that names several tables is one read.

@@ -11,25 +11,49 @@ With a window of 3 minutes and a limit of 2:
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from pipeline.cases import EVIDENCE_IDS
+from pipeline.name_codes import coded
 
 _KEY = ("principal", "minute")
 _DAY_MINUTES = 1_440
 _TOP_OBJECTS = 5
 
 
-def could_exceed(events: pl.DataFrame, limit: int) -> pl.DataFrame:
-    """Most principals do not reach the limit even in all their events, and need no window."""
-    return events.filter(pl.len().over("principal") > limit)
+def could_exceed(events: pl.DataFrame, limit: int, window: int) -> pl.DataFrame:
+    """Every event of every window that holds more than the limit, and few others.
+
+    Cut time into slots of a window's length, and any window lies within two of them.
+    """
+    if events.height <= limit:
+        return events.clear()
+    slots = _spots(events, window) // window
+    distinct, counts = np.unique(slots, return_counts=True)
+    with_next = counts + np.append(np.where(np.diff(distinct) == 1, counts[1:], 0), 0)
+    busy = distinct[with_next > limit]
+    return events.filter(pl.Series(slots).is_in(pl.Series(np.r_[busy, busy + 1]).implode()))
 
 
 def totals(events: pl.DataFrame, window: int) -> pl.DataFrame:
     """For each principal's each minute with an event, the `total` of events in its window."""
-    minutes = events.group_by(_KEY).agg(events=pl.len().cast(pl.Int64)).sort(_KEY)
-    total = pl.col("events").rolling_sum_by("minute", f"{window}i").over("principal")
-    return minutes.select(*_KEY, total=total)
+    minutes = events.group_by(_KEY).agg(events=pl.len())
+    spots = _spots(minutes, window)
+    order = np.argsort(spots)
+    spots, minutes = spots[order], minutes[order]
+    sums = np.concatenate([[0], np.cumsum(minutes["events"].to_numpy(), dtype=np.int64)])
+    total = sums[1:] - sums[np.searchsorted(spots, spots - window, side="right")]
+    return minutes.select(*_KEY, total=pl.Series(total))
+
+
+def _spots(events: pl.DataFrame, window: int) -> NDArray[np.int64]:
+    """Each row's minute, on one line on which principals lie more than a window apart."""
+    codes = coded(events.select("principal")).to_series().to_physical().to_numpy()
+    minutes: NDArray[np.int64] = events["minute"].to_numpy()
+    first, last = int(minutes.min(initial=0)), int(minutes.max(initial=0))
+    return codes.astype(np.int64) * (last - first + 3 * window) + (minutes - first)
 
 
 def distinct(events: pl.DataFrame, window: int, *thing: str) -> pl.DataFrame:
@@ -54,7 +78,9 @@ def over_limit(
     events: pl.DataFrame, limit: int, window: int, first_day: int
 ) -> Iterator[dict[str, Any]]:
     """The `bursts` in which a window holds more events than the limit."""
-    events = could_exceed(events, limit)
+    events = could_exceed(events, limit, window)
+    if events.is_empty():
+        return iter(())
     firing = totals(events, window).filter(pl.col("total") > limit)
     return bursts(events, firing, window, first_day)
 

@@ -14,7 +14,7 @@ _KEYS = {"shared_rows": "numRecords", "shared_bytes": "scannedAddFileSize"}
 
 
 def as_held(events: pl.DataFrame) -> pl.DataFrame:
-    return with_amounts(events).select(HELD_SCHEMA.names())
+    return with_amounts(events)[HELD_SCHEMA.names()]
 
 
 def with_amounts(events: pl.DataFrame) -> pl.DataFrame:
@@ -22,7 +22,8 @@ def with_amounts(events: pl.DataFrame) -> pl.DataFrame:
     if AMOUNTS.keys() <= set(events.columns):
         return events
     if "record" not in events or not events.select(IS_SHARED.any()).item():
-        return events.with_columns(pl.lit(None, kind).alias(name) for name, kind in AMOUNTS.items())
+        nulls = (pl.Series(name, [None], kind) for name, kind in AMOUNTS.items())
+        return events.hstack([column.new_from_index(0, events.height) for column in nulls])
     record = pl.when(IS_SHARED).then("record")
     # The result is JSON inside a string, and in Azure's shape inside another, so quotes may be
     # escaped to any depth. Fifteen digits cannot overflow a sum.

@@ -36,6 +36,9 @@ class History:
         for name, (shape, kind, empty) in _ARRAYS.items():
             setattr(self, name, np.full((len(principals), *shape), empty, kind))
 
+    def row_of(self, principal: str) -> int:
+        return self._rows[principal]
+
     def of(self, principals: Sequence[str]) -> "History":
         """A copy for these principals, in this order. Those that we lack have no days."""
         part = History(principals)

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.cases import Case
+from pipeline.name_codes import numbered
 from pipeline.rules import unusual_read_volume
 from pipeline.rules.activity import Activity
 from pipeline.rules.lens import Lens
@@ -17,8 +18,6 @@ from pipeline.volume.measures import DAY_MINUTES, HOUR_MINUTES, Measured
 from pipeline.volume.readings import readings_of
 from pipeline.volume.signals import BURST_WEIGHTS, Day
 from pipeline.volume.suspects import BIN, LEARNED_DAYS, Reading, Suspect, Tally, Volume
-
-_USED = ("principal", "time_us", "minute", "day", "event_id", "action", "object")
 
 
 class _Judged(NamedTuple):
@@ -71,22 +70,24 @@ class Learner:
             self._shares[day] = rows.with_columns(principal=names)
 
     def _walk(self, activity: Activity, first_open_day: int) -> Iterable[_Judged]:
-        reads = activity.reads.select(*_USED, "shared_rows", "shared_bytes")
-        principals = reads["principal"].unique()
+        reads = activity.reads
+        principals = reads["principal"].unique().cast(pl.String)
         history = self.history.of(principals.to_list())
-        reads = reads.with_columns(
-            row=pl.col("principal").cast(pl.Enum(principals)).to_physical().cast(pl.Int64),
-            bit=measures.object_bits(reads["object"]),
-        )
-        by_day = {day: rows for (day,), rows in reads.partition_by("day", as_dict=True).items()}
-        days = sorted(day for day in by_day if day >= activity.first_day)
+        days = sorted(day for day in reads["day"].unique() if day >= activity.first_day)
         last_closed = max((day for day in days if day < first_open_day), default=None)
         for day in days:
-            before = by_day.get(day - 1, reads.clear()).filter(
-                pl.col("minute") > day * DAY_MINUTES - HOUR_MINUTES,
-                pl.col("row").is_in(by_day[day]["row"].unique().implode()),
+            own = reads.filter(
+                pl.col("minute").is_between(
+                    day * DAY_MINUTES - HOUR_MINUTES, (day + 1) * DAY_MINUTES, closed="none"
+                )
             )
-            own = pl.concat([before, by_day[day]], rechunk=True)
+            active = own["principal"].filter(own["day"] == day).unique()
+            if not (is_theirs := own["principal"].is_in(active.implode())).all():
+                own = own.filter(is_theirs)
+            own = own.with_columns(
+                row=numbered(own["principal"], history.row_of),
+                bit=measures.object_bits(own["object"]),
+            )
             history.forget(own["row"].unique().to_numpy(), day)
             measured = measures.measure(own, day, history.seen)
             names = principals.gather(measured.rows).to_list()

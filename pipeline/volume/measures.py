@@ -11,6 +11,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from pipeline.name_codes import numbered
+
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -68,8 +70,7 @@ class Measured:
 
 def object_bits(names: pl.Series) -> pl.Series:
     """Each object's bit among those that a principal has seen, or -1. Part of the stored format."""
-    bits = {name: zlib.crc32(name.encode()) % SEEN_BITS for name in names.unique().drop_nulls()}
-    return names.replace_strict(bits, default=-1, return_dtype=pl.Int64)
+    return numbered(names, lambda name: zlib.crc32(name.encode()) % SEEN_BITS)
 
 
 def measure(reads: pl.DataFrame, day: int, seen: NDArray[np.uint8]) -> Measured:
@@ -79,7 +80,8 @@ def measure(reads: pl.DataFrame, day: int, seen: NDArray[np.uint8]) -> Measured:
     """
     row, bit = reads["row"].to_numpy(), reads["bit"].to_numpy()
     minute = reads["minute"].to_numpy() - day * DAY_MINUTES
-    rows, place = np.unique(row, return_inverse=True)
+    is_active = np.bincount(row) > 0
+    rows, place = np.flatnonzero(is_active), (np.cumsum(is_active) - 1)[row]
     spot = place * _STRIDE + minute + HOUR_MINUTES
     spots, counts = np.unique(spot, return_counts=True)
     peaks = {
@@ -88,7 +90,8 @@ def measure(reads: pl.DataFrame, day: int, seen: NDArray[np.uint8]) -> Measured:
     }
     is_of_new = (minute >= 0) & (bit >= 0) & (seen[row, bit >> 3] >> (bit & 7) & 1 == 0)
     sightings = np.sort((place * SEEN_BITS + bit)[is_of_new] * _STRIDE + minute[is_of_new])
-    pairs, first = np.unique(sightings // _STRIDE, return_index=True)
+    first = np.flatnonzero(np.diff(sightings // _STRIDE, prepend=-1))
+    pairs = sightings[first] // _STRIDE
     firsts = pairs // SEEN_BITS * _STRIDE + sightings[first] % _STRIDE + HOUR_MINUTES
     peaks["new"] = _peaks(np.sort(firsts), np.ones(len(firsts)), HOUR_MINUTES, len(rows))
     for name in ("rows", "bytes"):
@@ -96,9 +99,8 @@ def measure(reads: pl.DataFrame, day: int, seen: NDArray[np.uint8]) -> Measured:
         order = np.flatnonzero(shared.is_not_null().to_numpy())
         order = order[np.argsort(spot[order])]
         peaks[name] = _peaks(spot[order], shared.gather(order).to_numpy(), HOUR_MINUTES, len(rows))
-    hourly = np.bincount(
-        (place * 24 + minute // HOUR_MINUTES)[minute >= 0], minlength=len(rows) * 24
-    ).reshape(-1, 24)
+    hour = spots % _STRIDE // HOUR_MINUTES
+    hourly = np.bincount(spots // _STRIDE * 25 + hour, counts, len(rows) * 25).reshape(-1, 25)[:, 1:]
     amounts = {name: peak.astype(np.float64) for name, (peak, _) in peaks.items()}
     amounts["pace"] /= _PACE_UNIT
     amounts["reads"] = hourly.sum(axis=1).astype(np.float64)
@@ -115,7 +117,9 @@ def _peaks(spots: Ints, values: Any, window: int, principals: int) -> tuple[Ints
     place, minute = spots // _STRIDE, spots % _STRIDE - HOUR_MINUTES
     sums[minute < 0] = 0
     peak, at = np.zeros(principals, np.int64), np.full(principals, DAY_MINUTES - 1)
-    np.maximum.at(peak, place, sums)
-    reached = sums == peak[place]
-    np.minimum.at(at, place[reached], minute[reached])
+    if len(spots):
+        starts = np.flatnonzero(np.diff(place, prepend=-1))
+        peak[place[starts]] = np.maximum.reduceat(sums, starts)
+        reached = np.where(sums == peak[place], minute, DAY_MINUTES - 1)
+        at[place[starts]] = np.minimum.reduceat(reached, starts)
     return peak, at

@@ -37,6 +37,7 @@ def _about_the_reads(
     ).with_row_index("mark")
     held = (
         reads.with_columns(is_of_new=measured.is_of_new)
+        .filter(pl.col("row").is_in(windows["row"].implode()))
         .join(windows, on="row")
         .filter(
             pl.col("minute").is_between("first", "last"),

@@ -3,7 +3,7 @@
 MB = 1 << 20
 
 PIECE_BYTES = 40 * MB
-READ_BYTES = 256 * 1_024
+READ_BYTES = 1 * MB
 # Short lines grow several times over once each has a record, so their number is bounded too.
 PIECE_LINES = 80_000
 # For formats that are cut by row. Full-width audit rows make this about as big as a text piece.

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from pipeline.errors import InputError
 from pipeline.rejects import Reject
+from pipeline.text_views import views_of
 from producers.readers import limits
 from producers.readers.sources import Source
 from producers.readers.streams import Stream
@@ -30,7 +31,7 @@ class Block:
     def decode(self, source: str) -> Batch:
         """LINE and TEXT for each line, without its ending."""
         batch = Batch(pl.DataFrame(), size=self.size)
-        lines = pa.chunked_array([part.view(pa.large_string()) for part in self.lines.chunks])
+        lines = pa.chunked_array([part.view(pa.string_view()) for part in self.lines.chunks])
         try:
             if not self.is_ascii:
                 lines.validate(full=True)
@@ -67,7 +68,7 @@ def read_blocks(source: Source) -> Iterator[Block]:
             parts: list[pa.Array] = []
             held, count, is_ascii = 0, 0, True
             while held < limits.PIECE_BYTES and count < limits.PIECE_LINES and not stream.ended:
-                # Small reads stay in the processor's cache, which halves the cost of splitting.
+                # Small reads stay in the processor's cache.
                 data = rest + stream.read_text(max(limits.READ_BYTES, len(rest)))
                 ending = ending or line_ending(data)
                 lines = _split(data, ending or b"\n")
@@ -110,10 +111,8 @@ def decode_head(head: bytes) -> str:
 
 def _split(data: bytes, ending: bytes) -> pa.Array:
     ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ending[0])
-    # Each line's end in the data once the endings are taken out.
-    offsets = np.concatenate([[0], ends - np.arange(len(ends)), [len(data) - len(ends)]])
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data.replace(ending, b""))]
-    return pa.Array.from_buffers(pa.large_binary(), len(ends) + 1, buffers)
+    starts = np.concatenate([[0], ends + 1])
+    return views_of(data, starts, np.append(ends, len(data)) - starts)
 
 
 def _decode(line: bytes, encoding: str) -> str | None:

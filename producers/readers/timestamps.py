@@ -2,15 +2,20 @@
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import date
 
 import polars as pl
+import pyarrow as pa
 
 from pipeline.times import DAY_US, MINUTE_US, SECOND_US, day_of
 
 UTC_TIME = pl.Datetime("us", "UTC")
 CLOCK_ONLY = r"(?i)^\d{1,2}:\d\d(:\d\d([.,]\d+)?)?\s*([ap]m)?\s*(z|utc)?$"
 
+_STRICT_ISO = (
+    r"^2[0-9]{3}-[0-9-]{5}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]{1,6})?(Z|[+-][0-9]{2}:[0-9]{2})$"
+)
 _PARTS = r"""(?xi)^(?<date>.*?\d)
     (?:(?:T|_|,?\s+(?:at\s+)?)
        (?<hour>\d{1,2})[:.](?<minute>\d\d)(?:[:.](?<second>\d\d)(?:[.,](?<fraction>\d+))?)?
@@ -109,6 +114,11 @@ def _iso(texts: pl.Series, shape: str, pattern: str) -> pl.Series:
 
 
 def zoned_iso(texts: pl.Series) -> pl.Series:
+    if texts.str.contains(_STRICT_ISO).all():
+        # Arrow takes a tenth of the time, but refuses the whole column for one bad date.
+        with suppress(pa.ArrowInvalid):
+            plain = texts.to_arrow(compat_level=pl.CompatLevel.oldest())
+            return pl.Series(texts.name, plain.cast(pa.timestamp("us", "UTC")))
     return _iso(texts, r"^[0-9]{4}-.{14,}(Z|[+-][0-9]{2}:[0-9]{2})$", "%+").cast(UTC_TIME)
 
 

@@ -5,6 +5,7 @@ anything out of the ordinary is left to that reader, and both give the same even
 """
 
 import re
+from typing import Any
 
 import polars as pl
 
@@ -23,32 +24,29 @@ from producers.readers.timestamps import zoned_iso
 # Below this many rows the second pass, over the rest, costs more than the first saves.
 FEWEST_ROWS = 2_000
 
-_FIELDS = {
-    "time": ("event_time",),
-    "event_id": ("event_id",),
-    "action": ("action_name",),
-    "service": ("service_name",),
-    "workspace": ("workspace_id",),
-    "email": ("user_identity", "email"),
-    "status": ("response", "status_code"),
-    "acting": ("identity_metadata", "acting_resource_type"),
-    "table": ("request_params", "table_full_name"),
-    "asked": ("request_params", "full_name_arg"),
-    "securables": ("request_params", "securables"),
-    "asked_workspace": ("request_params", "workspace_id"),
-    "metastore": ("request_params", "metastore_id"),
+_SHAPE: dict[str, Any] = {
+    **dict.fromkeys(("event_time", "event_id", "action_name", "service_name", "workspace_id")),
+    "user_identity": {"email": None},
+    "response": {"status_code": None},
+    "identity_metadata": {"acting_resource_type": None},
+    "request_params": dict.fromkeys(
+        ("table_full_name", "full_name_arg", "securables", "workspace_id", "metastore_id")
+    ),
 }
 _COLUMNS = {
-    *(path[0] for path in _FIELDS.values()),
+    *_SHAPE,
     *("account_id", "version", "event_date", "source_ip_address", "user_agent", "session_id"),
     *("request_id", "audit_level"),
 }
 _OTHER_KEYS = {*actions.FULL_NAMES, "function_info", "policy_info", "name", "dry_run"}
-_OTHER_KEYS = _OTHER_KEYS - {path[-1] for path in _FIELDS.values()} | {"actingResourceType"}
-_UNUSUAL = rf'"({"|".join(sorted(_OTHER_KEYS))})"|"identity_metadata"\s*:\s*"'
+_OTHER_KEYS -= _SHAPE["request_params"].keys()
+# If all began with a quote, the search would stop at every quote, and take eight times as long.
+_UNUSUAL = "|".join(['ctingResourceType"', *(f'"{key}"' for key in sorted(_OTHER_KEYS))])
+_METADATA_AS_TEXT = r'"identity_metadata"\s*:\s*"'
 # None of these changes anything, so none states a fact.
 _READING = re.compile(r"(get|list)[A-Z]\w*|\w*[lL]ogin|generateTemporaryTableCredential")
-_ONE_TABLE = r'^\[\{"type":"TABLE","full_name":"([\w.-]+)"\}\]$'
+_TABLE_OPENS, _TABLE_CLOSES = '[{"type":"TABLE","full_name":"', '"}]'
+_ONE_TABLE = rf"^{pl.escape_regex(_TABLE_OPENS)}[0-9A-Za-z_.-]+{pl.escape_regex(_TABLE_CLOSES)}$"
 
 
 def take_usual(batch: Batch, options: ReadOptions) -> None:
@@ -57,61 +55,94 @@ def take_usual(batch: Batch, options: ReadOptions) -> None:
     if len(cells) < FEWEST_ROWS or options.columns:
         return
     keys = sample_keys(cells[TEXT])
-    if "request_params" not in keys or not audit_layout(keys, options).headers <= _COLUMNS:
-        return
+    if "request_params" in keys and audit_layout(keys, options).headers <= _COLUMNS:
+        batch.usual, batch.cells = split_usual(cells, options)
+
+
+def split_usual(cells: pl.DataFrame, options: ReadOptions) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """LINE and the event of each usual row, and the cells of the others."""
     # Nesting past the limit takes more bytes than this, so what is left is safe to parse.
     text = pl.col(TEXT)
-    is_plain = (text.str.len_bytes() <= 10 * limits.MAX_NESTING) & ~text.str.contains(_UNUSUAL)
-    rows = cells.filter(is_plain)
-    rows = rows.hstack(json_text.extract_paths(rows[TEXT], _FIELDS))
-    events = _events(rows.with_columns(event_time=zoned_iso(rows["time"])), options)
-    batch.usual = events.select(LINE, *PARSED_SCHEMA.names())
-    batch.cells = cells.filter(~pl.col(LINE).is_in(events[LINE].implode()))
+    is_short = text.str.len_bytes() <= 10 * limits.MAX_NESTING
+    is_plain = is_short & text.str.starts_with("{") & ~text.str.contains(_UNUSUAL)
+    texts = cells.select(pl.when(is_plain).then(text)).to_series()
+    rows = cells.hstack(_fields(json_text.extract_shape(texts, _SHAPE)))
+    is_usual = _are_usual(rows, options)
+    return _events(rows.filter(is_usual), options), cells.filter(~is_usual)
+
+
+def _fields(parsed: pl.Series) -> pl.DataFrame:
+    top = parsed.rechunk().struct.unnest()
+    asked = top["request_params"].struct.unnest()
+    return pl.DataFrame(
+        {
+            "event_time": zoned_iso(top["event_time"]),
+            "event_id": top["event_id"],
+            "action": top["action_name"],
+            "service": top["service_name"],
+            "workspace": top["workspace_id"],
+            "email": top["user_identity"].struct[0],
+            "status": top["response"].struct[0],
+            "acting": top["identity_metadata"].struct[0],
+            "has_metadata": top["identity_metadata"].is_not_null(),
+            "has_parameters": top["request_params"].is_not_null(),
+            "table": asked["table_full_name"],
+            "asked": asked["full_name_arg"],
+            "securables": asked["securables"],
+            "asked_workspace": asked["workspace_id"],
+            "metastore": asked["metastore_id"],
+        }
+    )
+
+
+def _are_usual(rows: pl.DataFrame, options: ReadOptions) -> pl.Series:
+    reading = [action for action in rows["action"].unique().drop_nulls() if _is_reading(action)]
+    listed = pl.col("securables")
+    is_usual = pl.all_horizontal(
+        pl.col("action").is_in(reading),
+        TIME_US.is_between(0, options.now_us + DAY_US),
+        pl.col("status").str.contains(r"^[0-9]{3,4}$"),
+        pl.col("acting").is_null(),
+        "has_parameters",
+        pl.col("email") != "",
+        listed.is_null() | (listed.str.contains(_ONE_TABLE) & _NAMED.is_null()),
+        *(_is_tidy(name) for name in ("event_id", "service", "workspace")),
+    )
+    if not rows["has_metadata"].all():
+        without = pl.when(~pl.col("has_metadata")).then(TEXT)
+        is_usual &= ~without.str.contains(_METADATA_AS_TEXT).fill_null(False)
+    return rows.select(is_usual.fill_null(False)).to_series()
 
 
 def _events(rows: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
-    reading = [action for action in rows["action"].unique().drop_nulls() if _is_reading(action)]
-    code = pl.col("status").cast(pl.Int32, strict=False)
-    listed = pl.col("securables").str.extract(_ONE_TABLE)
-    named = pl.coalesce(pl.col("table").replace("", None), pl.col("asked").replace("", None))
-    workspaces = (
-        pl.col(name).replace(["0", ""], None) for name in ("workspace", "asked_workspace")
-    )
-    usual = (
-        rows.lazy()
-        .with_columns(status_code=code, listed=listed, named=named)
-        .filter(
-            pl.col("action").is_in(reading),
-            TIME_US.is_between(0, options.now_us + DAY_US),
-            pl.col("status").str.contains(r"^[0-9]{3,4}$"),
-            pl.col("acting").is_null(),
-            pl.col(TEXT).str.contains(r'"request_params"\s*:\s*\{'),
-            pl.col("email") != "",
-            pl.col("securables").is_null()
-            | (pl.col("listed").is_not_null() & pl.col("named").is_null()),
-            *(_is_tidy(name) for name in ("event_id", "service", "workspace")),
-        )
-        .with_columns(
-            more_objects=pl.lit(None, pl.List(pl.String)),
-            outcome=pl.when(pl.col("status_code").is_in(DENIALS))
-            .then(pl.lit(DENIED))
-            .when(pl.col("status_code").is_between(200, 299))
-            .then(pl.lit(OK))
-            .otherwise(pl.lit(FAILED)),
-            metastore_id=pl.col("metastore")
-            .replace("", None)
-            .fill_null(pl.lit(options.metastore_id, pl.String)),
-            workspace_id=pl.coalesce(workspaces),
-            object=pl.coalesce("named", "listed"),
-            record=TEXT,
-            has_id=True,
-        )
-        .collect()
+    code = pl.col("status_code")
+    listed = pl.col("securables").str.strip_prefix(_TABLE_OPENS).str.strip_suffix(_TABLE_CLOSES)
+    usual = rows.with_columns(status_code=pl.col("status").cast(pl.Int32)).with_columns(
+        more_objects=pl.lit(None, pl.List(pl.String)),
+        outcome=pl.when(code.is_in(DENIALS))
+        .then(pl.lit(DENIED))
+        .when(code.is_between(200, 299))
+        .then(pl.lit(OK))
+        .otherwise(pl.lit(FAILED)),
+        metastore_id=_unless("metastore", "").fill_null(pl.lit(options.metastore_id, pl.String)),
+        workspace_id=pl.coalesce(
+            _unless(name, "0", "") for name in ("workspace", "asked_workspace")
+        ),
+        object=pl.coalesce(_NAMED, listed),
+        record=TEXT,
+        has_id=True,
     )
     return usual.with_columns(
         principal=_folded(usual["email"], fold_principals(pl.first())),
         object=_folded(usual["object"], fold_objects(pl.first())),
-    )
+    ).select(LINE, *PARSED_SCHEMA.names())
+
+
+def _unless(name: str, *blanks: str) -> pl.Expr:
+    return pl.when(*(pl.col(name) != blank for blank in blanks)).then(name)
+
+
+_NAMED = pl.coalesce(_unless("table", ""), _unless("asked", ""))
 
 
 def _is_reading(action: str) -> bool:

@@ -13,8 +13,10 @@ from tests.worlds import make_world
 ODD_VALUES = [None, "", " ", "0", "null", "N/A", " Padded ", "`A`.b.C", "É@X.io", 7, 200.0, {}, [1]]
 ODD_VALUES += ["403 Forbidden", "+200", "GetTable", "get_Table", "2026-03-02 09:00:00", "s3://B/k"]
 ODD_VALUES += ["2099-01-01T00:00:00Z", "1960-01-01T00:00:00Z", "2026-03-02T09:00:00+02:00", "1.0"]
+ODD_VALUES += ['{"acting_resource_type":"job"}', '{"email":"z@x.io"}', '{"status_code":403}', True]
 ODD_VALUES += ['[{"type":"TABLE","full_name":"A.b.c"}]', '[{"type":"VOLUME","full_name":"a.b.c"}]']
-PLACES = [*usual_rows._FIELDS.values(), ("response",), ("user_identity",), ("request_params",)]
+PLACES = [(key,) for key in usual_rows._SHAPE]
+PLACES += [(key, inner) for key, shape in usual_rows._SHAPE.items() for inner in shape or ()]
 PLACES += [
     ("request_params", key) for key in ("name", "dry_run", "url", "catalog_name", "name_arg")
 ]

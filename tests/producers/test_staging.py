@@ -17,6 +17,7 @@ def staged(*pieces):
 
 def test_pieces_in_any_order_come_out_by_time_and_equal_times_stay_together(monkeypatch):
     monkeypatch.setattr(staging, "_BLOCK_EVENTS", 7)
+    monkeypatch.setattr(staging, "_ORDERED_BLOCK_EVENTS", 11)
     monkeypatch.setattr(staging, "_MERGE_EVENTS", 20)
     monkeypatch.setattr(staging, "_IN_MEMORY_BYTES", 15_000)
     rng = random.Random(3)

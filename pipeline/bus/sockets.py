@@ -1,0 +1,28 @@
+"""Making kafka-python read its sockets in large pieces.
+
+It reads 4 KB at a time, and has no setting for that. Each read gives up the interpreter's lock, so
+beside a busy thread a fetch of 16 MB waits for that lock 4,000 times.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+from kafka.net.transport import KafkaTCPTransport
+
+_READ_BYTES = 512 << 10
+_in_small_pieces = getattr(KafkaTCPTransport, "_sock_recv", None)
+
+
+def read_in_large_pieces() -> None:
+    """For plain connections. TLS has a reader of its own."""
+    if _in_small_pieces:
+        KafkaTCPTransport._sock_recv = _receive
+
+
+def _receive(transport: Any) -> Any:
+    with suppress(OSError):
+        if data := transport._sock.recv(_READ_BYTES):
+            return data, None
+    # The library deals with a socket that is empty, closed or broken.
+    assert _in_small_pieces
+    return _in_small_pieces(transport)

@@ -1,0 +1,109 @@
+"""The events that an agent holds: each once, and in about 80 bytes."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import polars as pl
+
+from pipeline.events import IDENTITY, TIME_US, time_span, unseen
+from pipeline.name_codes import coded, new_codes, spelled
+from pipeline.times import ALWAYS
+from pipeline.volume.amounts import AMOUNTS, HELD_SCHEMA
+
+# Null in nearly every event, so a piece has them only if it needs them.
+_RARE = ("more_objects", *AMOUNTS)
+PIECE_EVENTS = 32_768
+_SMALL_PIECES = 8
+# Names such as storage paths never repeat. Their codes are made anew after this many events.
+_RECODE_EVENTS = 2_000_000
+
+
+class _Piece(NamedTuple):
+    first_us: int
+    last_us: int
+    events: pl.DataFrame
+
+
+class HeldEvents:
+    def __init__(self, saved: Iterable[pl.DataFrame] = ()) -> None:
+        self._start_over(saved)
+
+    def __len__(self) -> int:
+        return sum(piece.events.height for piece in self._pieces)
+
+    def add(self, events: pl.DataFrame) -> pl.DataFrame:
+        """Gives those that were new, coded."""
+        events = coded(events, self._codes)
+        if events.height:
+            first_us, last_us = time_span(events)
+            rivals = [
+                piece.events.lazy().select(IDENTITY)
+                for piece in self._pieces
+                if piece.first_us <= last_us and first_us <= piece.last_us
+            ]
+            events = unseen(events, pl.concat(rivals) if rivals else None)
+        self._keep(events)
+        small = [piece.events for piece in self._pieces if piece.events.height < PIECE_EVENTS // 2]
+        if len(small) >= _SMALL_PIECES:
+            self._pieces = [p for p in self._pieces if p.events.height >= PIECE_EVENTS // 2]
+            self._keep(self._joined(small))
+        return events
+
+    def since(self, time_us: int = ALWAYS) -> pl.DataFrame:
+        """Coded, and for the most part not copied."""
+        return self._joined([piece.events for piece in self._from(time_us)])
+
+    def principals(self) -> set[str]:
+        return set(self.since()["principal"].unique())
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        """The stored form, a piece at a time."""
+        return (spelled(self._joined([piece.events])) for piece in self._pieces)
+
+    def drop_before(self, time_us: int) -> None:
+        before, self._pieces = len(self), self._from(time_us)
+        self._dropped += before - len(self)
+        if self._dropped > max(_RECODE_EVENTS, 4 * len(self)):
+            self.rewrite(lambda events: events)
+
+    def rewrite(self, change: Callable[[pl.DataFrame], pl.DataFrame]) -> None:
+        """The old names go with their codes."""
+        old = self._pieces
+        self._start_over(change(_whole(spelled(piece.events))) for piece in old)
+
+    def _start_over(self, frames: Iterable[pl.DataFrame]) -> None:
+        self._codes, self._dropped = new_codes(), 0
+        self._pieces: list[_Piece] = []
+        for frame in frames:
+            for events in frame.iter_slices(PIECE_EVENTS):
+                self._keep(coded(events, self._codes))
+
+    def _keep(self, events: pl.DataFrame) -> None:
+        if events.is_empty():
+            return
+        events = events.drop(name for name in _RARE if events[name].null_count() == events.height)
+        # A copy, or the ids would keep alive the whole batch that they came in.
+        ids = events["event_id"].to_arrow(compat_level=pl.CompatLevel.oldest())
+        events = events.with_columns(event_id=pl.Series(ids)).rechunk()
+        self._pieces.append(_Piece(*time_span(events), events))
+
+    def _from(self, time_us: int) -> list[_Piece]:
+        return [
+            piece
+            if piece.first_us >= time_us
+            else _Piece(time_us, piece.last_us, piece.events.filter(time_us <= TIME_US))
+            for piece in self._pieces
+            if piece.last_us >= time_us
+        ]
+
+    def _joined(self, frames: list[pl.DataFrame]) -> pl.DataFrame:
+        if not frames:
+            return coded(pl.DataFrame(schema=HELD_SCHEMA), self._codes)
+        return _whole(pl.concat(frames, how="diagonal"))
+
+
+def _whole(events: pl.DataFrame) -> pl.DataFrame:
+    return events.select(
+        name if name in events else pl.lit(None, kind).alias(name)
+        for name, kind in HELD_SCHEMA.items()
+    )

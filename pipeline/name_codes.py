@@ -1,0 +1,34 @@
+"""Events with each name as a four-byte code, which is many times quicker to group and compare.
+
+Coded columns sort, compare and read as their text. They join only with the same codes.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+_NAMES = ("principal", "action", "object", "outcome", "metastore_id")
+
+
+def new_codes() -> pl.Categorical:
+    """They remember every name that they have met, for as long as any frame uses them."""
+    return pl.Categorical(pl.Categories.random())
+
+
+def coded(events: pl.DataFrame, codes: pl.Categorical | None = None) -> pl.DataFrame:
+    plain = [name for name in _NAMES if events.schema.get(name) == pl.String]
+    return events.cast(dict.fromkeys(plain, codes or new_codes())) if plain else events
+
+
+def spelled(events: pl.DataFrame) -> pl.DataFrame:
+    return events.with_columns(pl.col(pl.Categorical).cast(pl.String))
+
+
+def numbered(names: pl.Series, number_of: Callable[[str], int], missing: int = -1) -> pl.Series:
+    """A number for each cell of a coded column, worked out once for each name."""
+    distinct = names.unique().drop_nulls()
+    codes = distinct.to_physical().to_numpy()
+    table = np.full(int(codes.max(initial=0)) + 2, missing, np.int64)
+    table[codes] = list(map(number_of, distinct.cast(pl.String).to_list()))
+    return pl.Series(names.name, table[names.to_physical().fill_null(len(table) - 1).to_numpy()])

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from pipeline import wire
 from pipeline.events import EVENT_SCHEMA, RULE_SCHEMA
-from pipeline.name_codes import coded, numbered
+from pipeline.name_codes import coded, numbering
 from pipeline.volume.amounts import AMOUNTS, IS_SHARED, as_held
 
 _REST = [name for name in EVENT_SCHEMA if name not in RULE_SCHEMA]
@@ -67,7 +67,7 @@ def pack(events: pl.DataFrame, partitions: int) -> Iterator[Payload]:
     if events.is_empty():
         return
     principals = coded(events.select("principal")).to_series()
-    places = numbered(principals, lambda name: partition_of(name, partitions)).to_numpy()
+    places = numbering(principals, lambda name: partition_of(name, partitions))(principals).to_numpy()
     has_amounts = events.select(IS_SHARED.any()).item()
     events = events[np.argsort(places.astype(np.uint16), kind="stable")]
     start = 0

@@ -61,8 +61,8 @@ TIME_US: Final = pl.col("event_time").dt.epoch("us")
 
 def time_span(events: pl.DataFrame) -> tuple[int, int]:
     """The earliest and latest time in a frame that is not empty."""
-    times = events["event_time"].to_physical()
-    return times[times.arg_min() or 0], times[times.arg_max() or 0]
+    times = events["event_time"].to_physical().to_numpy()
+    return int(times.min()), int(times.max())
 
 
 def first_of_each(events: pl.DataFrame) -> pl.DataFrame:

@@ -8,6 +8,8 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
+Numbering = Callable[[pl.Series], pl.Series]
+
 _NAMES = ("principal", "action", "object", "outcome", "metastore_id")
 
 
@@ -25,10 +27,10 @@ def spelled(events: pl.DataFrame) -> pl.DataFrame:
     return events.with_columns(pl.col(pl.Categorical).cast(pl.String))
 
 
-def numbered(names: pl.Series, number_of: Callable[[str], int], missing: int = -1) -> pl.Series:
-    """A number for each cell of a coded column, worked out once for each name."""
+def numbering(names: pl.Series, number_of: Callable[[str], int]) -> Numbering:
+    """For a coded column or any part of it. Each name is asked about once, and null is -1."""
     distinct = names.unique().drop_nulls()
     codes = distinct.to_physical().to_numpy()
-    table = np.full(int(codes.max(initial=0)) + 2, missing, np.int64)
+    table = np.full(int(codes.max(initial=0)) + 2, -1, np.int64)
     table[codes] = list(map(number_of, distinct.cast(pl.String).to_list()))
-    return pl.Series(names.name, table[names.to_physical().fill_null(len(table) - 1).to_numpy()])
+    return lambda part: pl.Series(table[part.to_physical().fill_null(len(table) - 1).to_numpy()])

@@ -8,6 +8,7 @@ import orjson
 
 from pipeline.runs.events import EVENT_TYPE
 
+TYPE_HEADER = "ce_type"
 _ATTRIBUTES = ("specversion", "id", "source", "type", "subject", "time")
 
 
@@ -20,7 +21,7 @@ def http_attributes(headers: Mapping[str, str]) -> dict[str, str]:
 def record_document(headers: Iterable[tuple[str, bytes]], value: bytes | None) -> bytes | None:
     """A run in binary mode as a structured CloudEvent. Any other record is left as it is."""
     given = {name: (text or b"").decode(errors="replace") for name, text in headers}
-    if given.get("ce_type", "").lower() != EVENT_TYPE.lower():
+    if given.get(TYPE_HEADER, "").lower() != EVENT_TYPE.lower():
         return value
     attributes = {name: given[f"ce_{name}"] for name in _ATTRIBUTES if f"ce_{name}" in given}
     try:

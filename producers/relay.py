@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,23 +9,26 @@ from typing import NamedTuple
 from kafka import errors
 
 from pipeline.bus.lease import InOffice
+from pipeline.bus.lots import LotTail
 from pipeline.bus.patience import patiently
 from pipeline.bus.progress import INLETS
 from pipeline.bus.services import Services
-from pipeline.bus.tail import ExpiredError, Place, Record, Tail
+from pipeline.bus.tail import ExpiredError, Place, Tail
 from pipeline.errors import InputError
 from pipeline.times import SECOND_US
-from producers.inlet_cloudevents import record_document
+from producers.inlet_cloudevents import TYPE_HEADER
+from producers.interleaving import Interleaver
 from producers.live import Feed
-from producers.parsed import ReadOptions
-from producers.read import read_documents
+from producers.lots import read_lots
+from producers.parsed import Parsed, ReadOptions
+from producers.readers.headers import AUDIT
 from producers.source_topic import Description, SourceTopic, describe_topics
 
 log = logging.getLogger(__name__)
 
+_WAIT_S = 0.2
 _GATHER_S = 0.1
 _GATHER_RECORDS = 20_000
-_GATHER_BYTES = 32 << 20
 _LOOK_AT_TOPIC_S = 10
 # Saved among the offsets, to say which topic they count in. No place is named without a slash.
 _IDENTITY = "identity"
@@ -82,13 +84,18 @@ def _relay(
     connection, explained = routes[0].topic.connection, routes[0].topic.explained
     while keep_going() and any(found := _wait_for_any(routes, keep_going)):
         with explained():
-            tail = Tail(connection, wait_ms=200)
+            tail = LotTail(connection, wait_ms=200, wanted_header=TYPE_HEADER)
         with tail:
             with explained():
                 ends = _start(tail, routes, found, skip_expired)
             look_at = time.monotonic() + _LOOK_AT_TOPIC_S
-            while keep_going() and _step(routes, tail, options):
-                if once and all(tail.positions[place] >= end for place, end in ends.items()):
+            orders = [
+                Interleaver({p: at for p, at in tail.positions.items() if p.topic == topic.name})
+                for _, topic in routes
+            ]
+            while keep_going() and _step(routes, orders, tail, options):
+                safe = {p: at for order in orders for p, at in order.safe_positions.items()}
+                if once and all(safe[place] >= end for place, end in ends.items()):
                     return
                 connection.on_wait()
                 if time.monotonic() >= look_at:
@@ -166,12 +173,13 @@ def _resumed(
     return offsets
 
 
-def _step(routes: Sequence[_Route], tail: Tail, options: ReadOptions) -> bool:
+def _step(
+    routes: Sequence[_Route], orders: Sequence[Interleaver], tail: LotTail, options: ReadOptions
+) -> bool:
     """Pass on what has arrived. False if an offset is no longer in its topic."""
-    by_place: defaultdict[Place, list[tuple[int, bytes | None]]] = defaultdict(list)
     with routes[0].topic.explained():
         try:
-            records = _gather(tail)
+            _gather(tail)
         except ExpiredError:
             return False
         except errors.LogTruncationError as error:
@@ -182,24 +190,23 @@ def _step(routes: Sequence[_Route], tail: Tail, options: ReadOptions) -> bool:
                 )
                 feed.positions.clear()
             return False
-    for record in records:
-        value = record_document(record.headers, record.value) if record.headers else record.value
-        by_place[record.place].append((record.offset, value))
-    now = replace(options, now_us=int(time.time() * SECOND_US))
-    for feed, topic in routes:
-        if places := [place for place in by_place if place.topic == topic.name]:
-            feed.publish([read_documents(by_place[place], str(place), now) for place in places])
-        feed.save({str(p): offset for p, offset in tail.positions.items() if p.topic == topic.name})
+    arrived, now = tail.take(), replace(options, now_us=int(time.time() * SECOND_US))
+    for (feed, topic), order in zip(routes, orders, strict=True):
+        lots = [lot for lot in arrived if lot.place.topic == topic.name]
+        pieces, events, times = read_lots(lots, now)
+        behind = [place for place in order.safe_positions if tail.is_behind(place)]
+        by_place = {lot.place: found for lot, found in zip(lots, times, strict=True)}
+        events = order.take(events, by_place, tail.positions, behind)
+        if pieces or events.height:
+            feed.publish([*pieces, Parsed(topic.name, AUDIT, "", events)])
+        feed.save({str(place): offset for place, offset in order.safe_positions.items()})
+    tail.pause_only([place for order in orders for place in order.ahead])
     return True
 
 
-def _gather(tail: Tail) -> list[Record]:
+def _gather(tail: LotTail) -> None:
     """A moment's wait turns a trickle of records into one batch."""
-    records = tail.read(0.2)
-    size = sum(len(record.value or b"") for record in records)
+    count = tail.fetch(0 if tail.has_gathered else _WAIT_S)
     until = time.monotonic() + _GATHER_S
-    while 0 < len(records) < _GATHER_RECORDS and size < _GATHER_BYTES and time.monotonic() < until:
-        more = tail.read(max(0, until - time.monotonic()))
-        size += sum(len(record.value or b"") for record in more)
-        records += more
-    return records
+    while 0 < count < _GATHER_RECORDS and not tail.is_full and time.monotonic() < until:
+        count = tail.fetch(max(0, until - time.monotonic()))

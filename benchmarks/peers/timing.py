@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from benchmarks.measure import measure
 from benchmarks.peers.workload import BenchmarkError
 
@@ -23,6 +25,9 @@ class Sample:
     wall_s: float
     cpu_s: float
     peak_mb: float
+    # Where the times above end at the last alert: the whole process, with the evidence stored.
+    stored_wall_s: float | None = None
+    stored_cpu_s: float | None = None
     # Only on the live path.
     median_delay_s: float | None = None
     p99_delay_s: float | None = None
@@ -56,6 +61,12 @@ def timed(
     cpu_s = max(found.cpu_s, _children_cpu_s() - before_s)
     # `measure` takes any JVM for the broker, which here is outside the tree.
     return Sample(events, found.wall_s, cpu_s, found.peak_mb + found.broker_peak_mb), found.output
+
+
+def so_far(folder: Path) -> tuple[float, float]:
+    """The wall and processor time of the command that is running in this folder."""
+    process = psutil.Process(int((folder / "pid").read_text()))
+    return time.time() - (folder / "pid").stat().st_mtime, sum(process.cpu_times()[:4])
 
 
 def _stop(pid_file: Path) -> bool:

@@ -15,16 +15,18 @@ from benchmarks.measure import AUDITLINE
 from benchmarks.peers.checks import Document
 from benchmarks.peers.job import Job
 from benchmarks.peers.live import measure_delays
-from benchmarks.peers.timing import Sample, timed
+from benchmarks.peers.timing import Sample, so_far, timed
 from benchmarks.peers.tools import PRODUCER
 from benchmarks.peers.workload import BenchmarkError, Workload, our_alerts, peer_alerts
 from pipeline.bus.connection import Connection
 from pipeline.bus.drain import wait_until_drained
-from pipeline.bus.tail import Tail
+from pipeline.bus.progress import FEED, INLET, ProgressBoard
+from pipeline.bus.tail import Place, Tail
 from pipeline.bus.topics import Topics, ensure_topics
 from pipeline.evidence.store import Evidence
 
 OURS, FLOOR = "auditline", "floor"
+_SILENCE_S = 120
 
 
 @dataclass(frozen=True)
@@ -76,10 +78,32 @@ class Trial:
             producer.flush()
 
     def drain(self) -> Sample:
-        """A worker, until alerts and evidence cover what is loaded."""
-        sample = self._worker(lambda: wait_until_drained(self.connection, self.topics))
+        """A worker, until its last alert. It goes on until the evidence is stored too."""
+        found: list[tuple[float, float, int]] = []
+
+        def until() -> None:
+            alerts_end = self._last_alert()
+            found.append((*so_far(self.folder), alerts_end))
+            wait_until_drained(self.connection, self.topics)
+
+        whole = self._worker(until)
+        [(wall_s, cpu_s, alerts_end)] = found
+        self.work.verify(OURS, our_alerts(self._read(self.topics["alerts"], alerts_end)))
         self._verify_ours()
-        return sample
+        stored = {"stored_wall_s": whole.wall_s, "stored_cpu_s": whole.cpu_s}
+        return replace(whole, wall_s=wall_s, cpu_s=cpu_s, **stored)  # type: ignore[arg-type]
+
+    def _last_alert(self) -> int:
+        """Waits for each stage in turn, and gives the end of the alerts topic."""
+        with Tail(self.connection) as reports, Tail(self.connection) as offsets:
+            board = ProgressBoard(reports, self.topics)
+            stages = (("audit.raw", FEED + INLET), ("audit", "agent/{}"), ("findings", "alerts"))
+            for role, part in stages:
+                for place, end in offsets.ends(offsets.places_of(self.topics[role])).items():
+                    while board.position(part.format(place.partition), place) < end:
+                        if not board.refresh(_SILENCE_S):
+                            raise BenchmarkError(f"The worker is silent. See {self.folder}/log.")
+            return board.position("alerts", Place(self.topics["alerts"]))
 
     def live(self, seconds: int) -> Sample:
         found: list[tuple[int, float, float]] = []
@@ -122,10 +146,11 @@ class Trial:
         if (stored := events.select("event_id").collect().height) != self.work.rows:
             raise BenchmarkError(f"The evidence holds {stored:,} of {self.work.rows:,} events.")
 
-    def _read(self, topic: str) -> list[Document]:
+    def _read(self, topic: str, end: int = sys.maxsize) -> list[Document]:
         with Tail(self.connection, wait_ms=50) as tail:
             [place] = tail.places_of(topic)
-            return [orjson.loads(record.value) for record in tail.read_all(place) if record.value]
+            records = tail.read_all(place)
+            return [orjson.loads(each.value) for each in records if each.value and each.offset < end]
 
 
 @contextmanager

@@ -100,15 +100,7 @@ class Tail:
 
     def read(self, timeout_s: float) -> list[Record]:
         """Whatever has arrived. `positions` then points past it, and past transaction markers."""
-        quiet = time.monotonic() - self._heard_at > _QUIET_AFTER_S
-        self._consumer._fetcher.config["fetch_max_wait_ms"] = (
-            _QUIET_WAIT_MS if quiet else self._wait_ms
-        )
-        try:
-            fetched = self._consumer.poll(timeout_ms=int(timeout_s * 1_000))
-        except errors.OffsetOutOfRangeError as error:
-            partition, offset = next(iter(error.args[0].items()))
-            raise ExpiredError(Place(*partition), offset) from None
+        fetched = self._poll(timeout_s)
         records = [
             Record(Place(*partition), found.offset, found.value, found.key, tuple(found.headers))
             for partition, batch in fetched.items()
@@ -116,7 +108,6 @@ class Tail:
         ]
         for record in records:
             self.positions[record.place] = record.offset + 1
-            self._heard_at = time.monotonic()
         for place, known in self.positions.items():
             self.positions[place] = max(known, self._position(place))
         return records
@@ -148,6 +139,20 @@ class Tail:
         """Just past the last committed record."""
         return self._offsets(self._consumer.end_offsets, places)
 
+    def _poll(self, timeout_s: float) -> dict[Any, list[Any]]:
+        quiet = time.monotonic() - self._heard_at > _QUIET_AFTER_S
+        self._consumer._fetcher.config["fetch_max_wait_ms"] = (
+            _QUIET_WAIT_MS if quiet else self._wait_ms
+        )
+        try:
+            fetched: dict[Any, list[Any]] = self._consumer.poll(timeout_ms=int(timeout_s * 1_000))
+        except errors.OffsetOutOfRangeError as error:
+            partition, offset = next(iter(error.args[0].items()))
+            raise ExpiredError(Place(*partition), offset) from None
+        if fetched:
+            self._heard_at = time.monotonic()
+        return fetched
+
     def _offsets(self, ask: Any, places: Iterable[Place]) -> dict[Place, int]:
         wanted = [TopicPartition(*place) for place in places]
 
@@ -162,7 +167,6 @@ class Tail:
         return {Place(*partition): offset for partition, offset in found.items()}
 
     def _position(self, place: Place) -> int:
-        try:
-            return self._consumer.position(TopicPartition(*place), timeout_ms=0) or 0
-        except errors.KafkaTimeoutError:
-            return 0
+        # Not `position`, which goes through the client's own thread, at 0.2 ms a time.
+        found = self._consumer._subscription.assignment[TopicPartition(*place)].position
+        return int(found.offset) if found else 0

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.cases import Case
-from pipeline.name_codes import numbered
+from pipeline.name_codes import numbering
 from pipeline.rules import unusual_read_volume
 from pipeline.rules.activity import Activity
 from pipeline.rules.lens import Lens
@@ -75,6 +75,7 @@ class Learner:
         history = self.history.of(principals.to_list())
         days = sorted(day for day in reads["day"].unique() if day >= activity.first_day)
         last_closed = max((day for day in days if day < first_open_day), default=None)
+        row_of, bit_of = numbering(reads["principal"], history.row_of), measures.object_bits(reads["object"])
         for day in days:
             own = reads.filter(
                 pl.col("minute").is_between(
@@ -84,10 +85,7 @@ class Learner:
             active = own["principal"].filter(own["day"] == day).unique()
             if not (is_theirs := own["principal"].is_in(active.implode())).all():
                 own = own.filter(is_theirs)
-            own = own.with_columns(
-                row=numbered(own["principal"], history.row_of),
-                bit=measures.object_bits(own["object"]),
-            )
+            own = own.with_columns(row=row_of(own["principal"]), bit=bit_of(own["object"]))
             history.forget(own["row"].unique().to_numpy(), day)
             measured = measures.measure(own, day, history.seen)
             names = principals.gather(measured.rows).to_list()

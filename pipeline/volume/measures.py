@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from pipeline.name_codes import numbered
+from pipeline.name_codes import Numbering, numbering
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -68,9 +68,9 @@ class Measured:
     is_of_new: Flags
 
 
-def object_bits(names: pl.Series) -> pl.Series:
+def object_bits(names: pl.Series) -> Numbering:
     """Each object's bit among those that a principal has seen, or -1. Part of the stored format."""
-    return numbered(names, lambda name: zlib.crc32(name.encode()) % SEEN_BITS)
+    return numbering(names, lambda name: zlib.crc32(name.encode()) % SEEN_BITS)
 
 
 def measure(reads: pl.DataFrame, day: int, seen: NDArray[np.uint8]) -> Measured:

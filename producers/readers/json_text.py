@@ -69,12 +69,12 @@ def extract_shape(texts: pl.Series, shape: Mapping[str, Any]) -> pl.Series:
     def typed(part: Mapping[str, Any]) -> dict[str, Any]:
         return {key: typed(inner) if inner else "VARCHAR" for key, inner in part.items()}
 
-    parse = f"json_transform(text, {_quoted(json.dumps(typed(shape)))})"
-    try:
-        # Being ready for broken rows takes half as long again, and most exports have none.
-        return _select_many(texts, parse)
-    except duckdb.InvalidInputException:
-        return _select_many(texts, f"try({parse})")
+    return _select_mostly_valid(texts, f"json_transform(text, {_quoted(json.dumps(typed(shape)))})")
+
+
+def hashed_keys(texts: pl.Series) -> pl.Series:
+    """A number that objects with the same keys in the same order share. Null if not JSON."""
+    return _select_mostly_valid(texts, "nullif(hash(json_keys(text)), hash(NULL::VARCHAR[]))")
 
 
 def keys_of(texts: pl.Series) -> pl.Series:
@@ -130,6 +130,14 @@ def _select(texts: pl.Series, expression: str, kind: pl.DataType) -> pl.Series:
     if len(texts) <= _FEW:
         return pl.Series(_select_few(texts, expression), dtype=kind)
     return _select_many(texts, expression)
+
+
+def _select_mostly_valid(texts: pl.Series, expression: str) -> pl.Series:
+    try:
+        # Being ready for broken rows takes half as long again, and most exports have none.
+        return _select_many(texts, expression)
+    except duckdb.InvalidInputException:
+        return _select_many(texts, f"try({expression})")
 
 
 def _select_many(texts: pl.Series, expression: str) -> pl.Series:

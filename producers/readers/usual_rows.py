@@ -43,6 +43,8 @@ _OTHER_KEYS -= _SHAPE["request_params"].keys()
 # If all began with a quote, the search would stop at every quote, and take eight times as long.
 _UNUSUAL = "|".join(['ctingResourceType"', *(f'"{key}"' for key in sorted(_OTHER_KEYS))])
 _METADATA_AS_TEXT = r'"identity_metadata"\s*:\s*"'
+# Nesting past the limit takes more bytes than this, so these are safe to parse.
+_IS_SHORT = pl.col(TEXT).str.len_bytes() <= 10 * limits.MAX_NESTING
 # None of these changes anything, so none states a fact.
 _READING = re.compile(r"(get|list)[A-Z]\w*|\w*[lL]ogin|generateTemporaryTableCredential")
 _TABLE_OPENS, _TABLE_CLOSES = '[{"type":"TABLE","full_name":"', '"}]'
@@ -59,12 +61,26 @@ def take_usual(batch: Batch, options: ReadOptions) -> None:
         batch.usual, batch.cells = split_usual(cells, options)
 
 
+def split_usual_documents(cells: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
+    """LINE and the event of each usual row, where any document may be of a kind of its own."""
+    text = pl.col(TEXT)
+    # Others would be tidied before they are kept.
+    is_tidy = text.str.ends_with("}") & ~text.str.contains(r"[\r\n]")
+    texts = cells.select(pl.when(is_tidy, _IS_SHORT, text.str.starts_with("{")).then(text))
+    kinds = json_text.hashed_keys(texts.to_series())
+    examples = texts.with_columns(kind=kinds).drop_nulls("kind").unique("kind")
+    known = [
+        kind
+        for kind, keys in zip(examples["kind"], json_text.keys_of(examples[TEXT]), strict=True)
+        if set(keys) <= _COLUMNS
+    ]
+    return split_usual(cells.filter(kinds.is_in(pl.Series(known, dtype=kinds.dtype).implode())), options)[0]
+
+
 def split_usual(cells: pl.DataFrame, options: ReadOptions) -> tuple[pl.DataFrame, pl.DataFrame]:
     """LINE and the event of each usual row, and the cells of the others."""
-    # Nesting past the limit takes more bytes than this, so what is left is safe to parse.
     text = pl.col(TEXT)
-    is_short = text.str.len_bytes() <= 10 * limits.MAX_NESTING
-    is_plain = is_short & text.str.starts_with("{") & ~text.str.contains(_UNUSUAL)
+    is_plain = _IS_SHORT & text.str.starts_with("{") & ~text.str.contains(_UNUSUAL)
     texts = cells.select(pl.when(is_plain).then(text)).to_series()
     rows = cells.hstack(_fields(json_text.extract_shape(texts, _SHAPE)))
     is_usual = _are_usual(rows, options)

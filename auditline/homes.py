@@ -27,6 +27,7 @@ _OURS = (
     "folders",
     "demo",
     "worker.log",
+    "archiver.log",
     "started",
     "in-use",
     "inlet-*",

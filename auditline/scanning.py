@@ -10,7 +10,7 @@ from auditline.cluster import Cluster, open_cluster, security
 from auditline.delivering import NOTIFIER_PART, wait_for_deliveries
 from auditline.report import Report, build_report
 from auditline.settings import Settings
-from auditline.supervisor import Supervisor
+from auditline.supervisor import Supervisor, only
 from auditline.terminal import progress, tell
 from consumers.run_clock import send_end_of_load
 from consumers.scheduler import findings_turn, send_outcomes
@@ -32,6 +32,8 @@ from producers.replay import replay
 
 # A scan runs each SQL check itself, once, so its worker keeps no schedule.
 PASSING_PARTS = [f"--only={part}" for part in ("agents", "alerts", "archiver", "relay")]
+# From about here, a process for the archiver saves more time than it takes to start.
+_LARGE_BYTES = 100 << 20
 
 
 def load_to_send(
@@ -99,9 +101,8 @@ def scan(
     with ExitStack() as stack:
         cluster: Cluster = stack.enter_context(open_cluster(chosen, home))
         # The broker and the worker start while the files are read.
-        parts = [*PASSING_PARTS, NOTIFIER_PART] if notify else PASSING_PARTS
-        worker = stack.enter_context(Supervisor(chosen, home, quiet=True, arguments=parts))
-        cluster.watch.checks.append(worker.check)
+        workers = _start_workers(stack, chosen, home, sources, notify)
+        cluster.watch.checks += [worker.check for worker in workers]
         load = stack.enter_context(load_to_send(settings, home, policy, speed))
         read_load(load, sources, options)
         services = stack.enter_context(cluster.services())
@@ -123,7 +124,8 @@ def scan(
         if outcomes:
             evidence = drain(services, url) or evidence
         delivered = {"deliveries": wait_for_deliveries(services)} if notify else {}
-        worker.begin_stopping()
+        for worker in workers:
+            worker.begin_stopping()
         context = evidence.context()
         loaded = load.document(duplicates + duplicate_events(evidence, load))
         coverage = evidence.coverage(context.policy).with_runs(evidence.runs.scan().collect())
@@ -132,6 +134,20 @@ def scan(
         days = range(load.first_us // DAY_US, load.last_us // DAY_US + 1)
         record_scan(evidence, alerts, coverage, context, outcomes, as_of_us, days)
     return {**report, **delivered, "home": str(home), "prefix": chosen.prefix}
+
+
+def _start_workers(
+    stack: ExitStack, settings: Settings, home: Path, sources: Sequence[Source], notify: bool
+) -> list[Supervisor]:
+    parts = [*PASSING_PARTS, NOTIFIER_PART] if notify else PASSING_PARTS
+    shares = {"worker": parts}
+    if sum(source.size for source in sources) >= _LARGE_BYTES:
+        archiver = only(["archiver"])
+        shares = {"worker": [part for part in parts if part not in archiver], "archiver": archiver}
+    return [
+        stack.enter_context(Supervisor(settings, home, quiet=True, arguments=share, name=name))
+        for name, share in shares.items()
+    ]
 
 
 def _send_sql_checks(

@@ -18,18 +18,31 @@ log = logging.getLogger(__name__)
 _STOP_WITHIN_S = 40
 _QUIET_RESTARTS = 3
 _LONGEST_PAUSE_S = 30
+# The parts that get a process of their own, in this order. They are the busiest beside the agents.
+_APART = ("archiver", "relay")
+
+
+def shares_of(parts: Sequence[str], processes: int) -> list[list[str]]:
+    """The parts of each process. Threads share one interpreter, so they use about one core."""
+    apart = [part for part in _APART if part in parts][: processes - 1]
+    rest = [part for part in parts if part not in apart]
+    return [share for share in (rest, *([part] for part in apart)) if share]
+
+
+def only(parts: Sequence[str]) -> list[str]:
+    return [f"--only={part}" for part in parts]
 
 
 class Supervisor:
     """The worker stops when its standard input closes, so it cannot outlive us."""
 
     def __init__(
-        self, settings: Settings, home: Path, *, quiet: bool, arguments: Sequence[str] = ()
+        self, settings: Settings, home: Path, *, quiet: bool, arguments: Sequence[str] = (), name: str = "worker"
     ) -> None:
         """A quiet worker logs to the home, and is not started again for ever: someone waits."""
         self._environment = settings.replacing(home=home, prefix=settings.prefix).environment()
         self._command = [sys.executable, "-P", "-m", "auditline", "worker", "--child", *arguments]
-        self._log = home / "worker.log" if quiet else None
+        self._log = home / f"{name}.log" if quiet else None
         self._deaths = 0
         self._started_at = 0.0
         self._restart_at: float | None = None

@@ -13,6 +13,11 @@ def tune(*, shares_cores: bool) -> None:
     # Facts and alerts are millions of small objects that live long and form no cycles. At its usual
     # pace the collector would walk them all again and again while they are being made.
     gc.set_threshold(50_000, 10, 50)
+    # Every call into polars or a socket gives up the interpreter's lock, and by default then waits
+    # 5 ms to get it back from a busy thread. A verdict takes hundreds of such calls.
+    sys.setswitchinterval(0.0005)
+    # Nothing here multiplies matrices, and the library's idle threads spin at start-up.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if shares_cores:
         # The broker, the worker and the replay already keep the cores busy, and a full pool of
         # polars threads in each only adds hand-overs.

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from consumers.alert_consumer import run_alert_consumer
 from consumers.archiver import OnCommit, run_archiver
-from consumers.faust_app import run_agents
 from consumers.notifier.part import run_notifier
 from consumers.scheduler import run_scheduler
 from pipeline.bus.lease import InOffice, Lease
@@ -51,11 +50,14 @@ class Worker:
             self._jobs[f"{name}-lease"] = lease.keep
             self._jobs[name] = partial(lease.serve, leased[name], stop)
         if "agents" in parts:
+            # Faust takes a while to import, and the other parts do not need it.
+            from consumers.faust_app import run_agents
+
             self._jobs["agents"] = partial(run_agents, services, stop, self.joined)
         else:
             self.joined.set()
 
-    def run(self) -> None:
+    def run(self, look_around: Callable[[], None] = lambda: None) -> None:
         """Until `stop`. Any part's failure is raised at once, and the process must then end."""
         threads = [
             threading.Thread(target=self._guard, args=(job,), name=name, daemon=True)
@@ -66,6 +68,8 @@ class Worker:
         while not self._stop.wait(0.2):
             self._raise_any_failure()
             self._services.connection.on_wait()
+            look_around()
+        look_around()
         deadline = time.monotonic() + _DRAIN_WITHIN_S
         for thread in threads:
             while thread.is_alive() and time.monotonic() < deadline:

@@ -11,15 +11,19 @@ from pipeline.bus.tail import Tail
 
 log = logging.getLogger(__name__)
 
-# Judging rereads a day's events and saving writes all that are held, so both are spaced by what
-# they cost: under load, judging takes at most a fifth of the time and saving a twentieth.
-_JUDGE_SPACING = 4
+# Read volume is judged on all of a day's reads, and saving writes all that are held. So both are
+# spaced by what they cost: under load, volume takes a tenth of the time and saving a twentieth.
+_VOLUME_SPACING = 10
 _SAVE_SPACING = 20
 _SAVE_EVERY_S = 10
 _SAVE_DELAY_S = 20
 # A step that took longer was waiting for the broker, or frozen, which says nothing of its cost.
 _HIGHEST_COST_S = 2
-_QUIET_S = 0.15
+# With this many records yet to read, the next verdict would soon be out of date. So it waits, though
+# not for long.
+_BACKLOG_RECORDS = 12
+_BACKLOG_JUDGED_EVERY_S = 10
+_QUIET_S = 0.4
 _STALLED_S = 1
 
 
@@ -32,8 +36,16 @@ class Agents:
         self._checkpoints = Checkpoints(services, self._tail)
         self._owned: dict[int, Partition] = {}
         self._heard_at: dict[int, float] = {}
-        self._judged_at = self._judging_cost = 0.0
+        self._judged_at = time.monotonic()
+        self._flushed_at: dict[int, float] = {}
+        self._flush_at = 0.0
         self._save_at = time.monotonic() + _SAVE_EVERY_S
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether a tick has nothing to do until another record comes."""
+        is_quiet = time.monotonic() - max(self._heard_at.values(), default=0) > 2 * _STALLED_S
+        return is_quiet and not any(partition.has_news for partition in self._owned.values())
 
     def assign(self, numbers: set[int]) -> None:
         """State that we already hold stays good, whoever owned the partition in between."""
@@ -56,18 +68,29 @@ class Agents:
                 partition.read_to(passed.get(number, 0))
         now = time.monotonic()
         newest = max(self._heard_at.values(), default=0)
-        quiet = now - newest > _QUIET_S
-        due = now - self._judged_at >= self._judging_cost * (1 if quiet else _JUDGE_SPACING)
-        if due and any(partition.has_news for partition in self._owned.values()):
-            for partition in self._owned.values():
-                partition.flush()
-            self._judged_at = time.monotonic()
-            self._judging_cost = min(self._judged_at - now, _HIGHEST_COST_S)
+        unread = sum(passed.get(n, 0) - each.next_offset for n, each in self._owned.items())
+        if unread <= _BACKLOG_RECORDS or now - self._judged_at > _BACKLOG_JUDGED_EVERY_S:
+            is_replay = any(each.has_many_waiting for each in self._owned.values())
+            self._judge(is_thorough=is_replay or now - newest > _QUIET_S)
         for partition in self._owned.values():
             partition.report()
         # A burst is over sooner if saving waits for a lull.
         if now >= self._save_at + (0 if now - newest > _STALLED_S else _SAVE_DELAY_S):
             self.save()
+
+    def _judge(self, *, is_thorough: bool) -> None:
+        """While events keep coming, partitions take turns at having their read volume judged."""
+        waiting = [number for number, partition in self._owned.items() if partition.has_news]
+        waiting.sort(key=lambda number: self._flushed_at.get(number, 0))
+        turns = len(waiting) if is_thorough else int(time.monotonic() >= self._flush_at)
+        for number in waiting[turns:]:
+            self._owned[number].judge_rules()
+        for number in waiting[:turns]:
+            started = time.monotonic()
+            self._owned[number].flush()
+            now = self._flushed_at[number] = time.monotonic()
+            self._flush_at = now + _VOLUME_SPACING * min(now - started, _HIGHEST_COST_S)
+        self._judged_at = time.monotonic()
 
     def save(self) -> None:
         started = time.monotonic()

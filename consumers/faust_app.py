@@ -15,8 +15,10 @@ tables or windows, each of which can lose or double data:
 import asyncio
 import logging
 import threading
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import faust
@@ -31,7 +33,11 @@ from pipeline.errors import UnreachableError
 
 log = logging.getLogger(__name__)
 
-_TICK_S = 0.1
+_TICK_S = 0.05
+_RESTING_TICK_S = 0.5
+# Faust fixes this at 1.5 s. A fetch for the partitions that are quiet holds up the others that long.
+_FETCH_WAIT_MS, _RESTING_FETCH_WAIT_MS = 50, 1_500
+_TAKEN_AHEAD = 8
 _STARTS_IN_VAIN = 5
 _LEAVE_WITHIN_S = 5
 _CLEAR_UP_WITHIN_S = 90
@@ -55,6 +61,7 @@ class _Host:
         self._executor = ThreadPoolExecutor(1, "agents")
         self._failure: BaseException | None = None
         self._crashes = 0
+        self._woken = asyncio.Event()
 
     async def run(self) -> None:
         app = self._wired_app()
@@ -82,7 +89,7 @@ class _Host:
         """Until we are stopped, or Faust crashes."""
         starting = asyncio.ensure_future(app.start())
         while not self._stop.is_set():
-            await asyncio.sleep(_TICK_S)
+            await self._pause(app)
             await self._must(
                 self._agents.tick, _high_water_marks(app) if self._ready.is_set() else {}
             )
@@ -90,6 +97,17 @@ class _Host:
             if crash := app.crash_reason or failed_start or _group_error(app):
                 return crash
         return None
+
+    async def _pause(self, app: faust.App) -> None:
+        is_resting = self._ready.is_set() and self._agents.is_at_rest
+        if is_resting:
+            _set_fetch_wait(app, _RESTING_FETCH_WAIT_MS)
+            self._woken.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._woken.wait(), _RESTING_TICK_S)
+        if not is_resting or self._woken.is_set():
+            _set_fetch_wait(app, _FETCH_WAIT_MS)
+            await asyncio.sleep(_TICK_S)
 
     def _raise_if_hopeless(self, crash: BaseException) -> None:
         if isinstance(crash, BrokerResponseError):
@@ -108,9 +126,15 @@ class _Host:
 
         @app.agent(app.topic(topic, key_serializer="raw", value_serializer="raw"), name="activity")
         async def activity(stream: faust.StreamT[bytes]) -> None:
+            taking: deque[asyncio.Future[None]] = deque()
             async for event in stream.events():
                 message = event.message
-                await self._work(agents.take, message.partition, message.offset, message.value)
+                self._woken.set()
+                # Not awaited one by one, so that the next record is ready when this one is done.
+                taken = self._work(agents.take, message.partition, message.offset, message.value)
+                taking.append(taken)
+                if len(taking) > _TAKEN_AHEAD:
+                    await taking.popleft()
 
         @app.on_partitions_assigned.connect
         async def assigned(*arguments: Any, **_: Any) -> None:
@@ -152,6 +176,13 @@ class _App(faust.App):
     def _create_directories(self) -> None:
         """They are for tables, and we have none."""
 
+    def _new_consumer(self) -> Any:
+        consumer: Any = super()._new_consumer()
+        # When its buffer is nearly full, Faust stops every partition and sleeps a whole second,
+        # long after we have emptied it. A full buffer holds the fetching up well enough.
+        consumer.on_buffer_full = lambda _: None
+        return consumer
+
 
 def _new_app(services: Services) -> faust.App:
     connection, timeout_s = services.connection, services.session_timeout_s
@@ -168,7 +199,7 @@ def _new_app(services: Services) -> faust.App:
         broker_check_crcs=False,
         consumer_max_fetch_size=4 << 20,
         # In records, each of up to 1 MB.
-        stream_buffer_maxsize=64,
+        stream_buffer_maxsize=32,
         stream_recovery_delay=0,
         # A rebalance need not wait for acks that mean nothing to us.
         stream_wait_empty=False,
@@ -198,6 +229,11 @@ def _high_water_marks(app: faust.App) -> dict[int, int]:
     except (AssertionError, AttributeError):
         # The consumer's own thread is in the middle of a rebalance.
         return {}
+
+
+def _set_fetch_wait(app: Any, wait_ms: int) -> None:
+    if fetcher := getattr(app.consumer._thread._consumer, "_fetcher", None):
+        fetcher._fetch_max_wait_ms = wait_ms
 
 
 def _group_error(app: Any) -> BaseException | None:

@@ -1,11 +1,13 @@
 """Keeping stale findings out.
 
 A worker that restarts repeats old findings, and one that was frozen may send them at any time. So
-every findings message names a lane and a turn: an agent's lane is its partition and its turn the
-offset that it has covered; repair has a lane for each day and each partition's baselines, and its
-turn is the offset in the repairs topic. A message takes effect only if it is whole and its turn is
-the lane's highest yet.
+every findings message names a lane and a turn. An agent has two lanes for each partition, one for
+read volume and one for the other checks, and its turn is the offset that it has covered. Repair has
+a lane for each day and each partition's baselines, and its turn is the offset in the repairs topic.
+A message takes effect only if it is whole and its turn is the lane's highest yet.
 """
+
+from collections.abc import Iterator
 
 from pydantic import BaseModel
 
@@ -17,6 +19,14 @@ from pipeline.findings import Findings
 
 def agent_lane(partition: int) -> str:
     return f"agent/{partition}"
+
+
+def by_lane(partition: int, findings: Findings) -> Iterator[tuple[str, Findings]]:
+    """An agent's findings, as the messages that carry them."""
+    yield agent_lane(partition), findings.model_copy(update={"volume": None})
+    if findings.volume:
+        no_rules = {"cases": [], "corrections": [], "quiet": [], "covers_rules": False}
+        yield f"volume/{partition}", findings.model_copy(update=no_rules)
 
 
 def repair_lane(day: int) -> str:

@@ -3,17 +3,18 @@
 import orjson
 
 from consumers.checkpoints import Checkpoint, Checkpoints
-from consumers.lanes import agent_lane, send_findings
+from consumers.lanes import by_lane, send_findings
 from consumers.lessons import LessonReader
 from pipeline import batches, wire
 from pipeline.bus.progress import Progress, Reporter
 from pipeline.bus.services import Services
 from pipeline.bus.tail import Tail
-from pipeline.findings import RepairRequest
+from pipeline.findings import Findings, RepairRequest
 from pipeline.open_days import OpenDays
 from pipeline.times import iso
 from pipeline.volume.learner import Learner
 
+_MANY_EVENTS = 20_000
 _PRINCIPALS_A_RECORD = 2_000
 # Even with every character escaped, this much fits a Kafka record.
 _NAME_CHARS_A_RECORD = 120_000
@@ -41,6 +42,16 @@ class Partition:
         self._saved_offset = saved.next_offset if saved else 0
         self.next_offset = services.still_held(tail, [(self.place, self._saved_offset)])[self.place]
         self._flushed = (self.next_offset, self._stamp)
+        self._judged_offset = self.next_offset
+
+    @property
+    def has_news_for_rules(self) -> bool:
+        return self.next_offset > self._judged_offset
+
+    @property
+    def has_many_waiting(self) -> bool:
+        """So many that judging them twice, for the rules and then for volume, would be waste."""
+        return self._days.waiting_events > _MANY_EVENTS and self._judged_offset == self._flushed[0]
 
     @property
     def has_news(self) -> bool:
@@ -66,11 +77,7 @@ class Partition:
             return
         findings, stale = self._days.flush()
         # 1. Findings first: they hand the closed days over, so that repair has the last word.
-        if findings:
-            lane = agent_lane(self.place.partition)
-            send_findings(
-                self._services, self._sender, lane, self.next_offset, self._stamp, findings
-            )
+        self._send(findings)
         # 2. Then the request to repair them.
         if stale:
             self._request(
@@ -79,6 +86,13 @@ class Partition:
                 )
             )
         self._flushed = (self.next_offset, self._stamp)
+
+    def judge_rules(self) -> None:
+        """Deliver all but the effects on read volume, unless more than new events has come."""
+        if not self._days.has_only_new_events:
+            self.flush()
+        elif self.has_news_for_rules:
+            self._send(self._days.judge_rules())
 
     def checkpoint(self) -> None:
         if self.next_offset == self._saved_offset:
@@ -125,7 +139,7 @@ class Partition:
         if batch.stamp > self._stamp:
             stamp = self._services.context.reach(batch.stamp)
             self._move_context(stamp)
-        self._days.add(batch.events, is_quiet=batch.is_quiet)
+        self._days.add(batch.events, is_quiet=batches.is_quiet(value))
         self.next_offset = offset + 1
         if self._days.is_crowded:
             self.flush()
@@ -138,6 +152,13 @@ class Partition:
             for lens, reach in log.steps(self._stamp, stamp):
                 self._days.refocus(lens, reach)
         self._stamp = stamp
+
+    def _send(self, findings: Findings | None) -> None:
+        for lane, part in by_lane(self.place.partition, findings) if findings else ():
+            if part.volume or self.has_news_for_rules:
+                turn = self.next_offset
+                send_findings(self._services, self._sender, lane, turn, self._stamp, part)
+        self._judged_offset = self.next_offset
 
     def _request(self, request: RepairRequest) -> None:
         if sum(map(len, request.principals or ())) > _NAME_CHARS_A_RECORD:

@@ -29,7 +29,6 @@ class Batch(NamedTuple):
     # Which replay or feed sent them.
     load: str
     events: pl.DataFrame
-    is_quiet: bool = False
 
 
 class Payload(NamedTuple):
@@ -88,7 +87,7 @@ def decode(value: bytes | None, *, whole: bool) -> Batch:
     header, payload = wire.unseal("audit", value)
     try:
         stamp, load, split = int(header["stamp"]), str(header["load"]), header["split"]
-        return Batch(stamp, load, unpack(payload, split, whole=whole), bool(header.get("quiet")))
+        return Batch(stamp, load, unpack(payload, split, whole=whole))
     except Exception as error:
         raise wire.MalformedRecordError(f"the batch cannot be decoded: {error!r}") from None
 

@@ -1,9 +1,9 @@
 """The context: the policy and every fact, as they stood at one point in the context topic."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pipeline import names
 from pipeline.facts import Fact, Kind
@@ -13,6 +13,7 @@ from pipeline.privacy.erasures import Erasures
 from pipeline.timeline import Holding, holdings
 
 PrincipalType = Literal["person", "group", "service_principal", "other"]
+T = TypeVar("T")
 FactsByObject = Mapping[str, tuple[Fact, ...]]
 
 
@@ -30,6 +31,7 @@ class Context:
         self._holdings: dict[tuple[Kind, str, str], list[Holding]] = {}
         # For what is costly to work out from a context, and is wanted in several places.
         self.derived: dict[str, Any] = {}
+        self._lasting: dict[tuple[Kind, ...], dict[str, Any]] = {}
 
     def extended(self, facts: Iterable[Fact] = (), policy: Policy | None = None) -> "Context":
         facts, base, erasures = list(facts), self, self.erasures
@@ -42,7 +44,21 @@ class Context:
         extended.erasures = erasures
         if extended.judges_like(self):
             extended.derived, extended._holdings = self.derived, self._holdings
+        if extended.policy is self.policy:
+            extended._lasting = {
+                kinds: kept
+                for kinds, kept in list(self._lasting.items())
+                if all(extended._by_kind.get(kind) is self._by_kind.get(kind) for kind in kinds)
+            }
         return extended
+
+    def lasting(self, name: str, kinds: tuple[Kind, ...], work_out: Callable[[], T]) -> T:
+        """For what rests only on the policy and these kinds of fact, and so outlasts others."""
+        kept = self._lasting.setdefault(kinds, {})
+        if name not in kept:
+            kept[name] = work_out()
+        found: T = kept[name]
+        return found
 
     def judges_like(self, other: "Context") -> bool:
         """Whether it is the other one, extended by no more than people's decisions on alerts."""
@@ -113,7 +129,8 @@ class Context:
 
     @cached_property
     def membership(self) -> Membership:
-        return Membership(self.policy.groups, self.facts("member"))
+        groups, facts = self.policy.groups, self.facts("member")
+        return self.lasting("membership", ("member",), lambda: Membership(groups, facts))
 
     def type_of(self, principal: str) -> PrincipalType:
         """An e-mail address is a person unless known otherwise; a plain name is a group."""

@@ -18,6 +18,7 @@ from pipeline.events import TIME_US, time_span
 from pipeline.findings import Findings, Relearn
 from pipeline.held_events import PIECE_EVENTS, HeldEvents
 from pipeline.name_codes import spelled
+from pipeline.news import News, earliest
 from pipeline.privacy.erasures import Erasures
 from pipeline.reads import is_read, rolling_reads
 from pipeline.rules.activity import Activity
@@ -74,17 +75,6 @@ class _Scope:
         self.first_us, self.last_us = min(self.first_us, first_us), max(self.last_us, last_us)
 
 
-@dataclass
-class _News:
-    """Since the last flush, frames of each principal's earliest time."""
-
-    # Among events that we did not have.
-    fresh: list[pl.DataFrame] = field(default_factory=list)
-    # Among those that are not replayed history.
-    live: list[pl.DataFrame] = field(default_factory=list)
-    has_quiet: bool = False
-
-
 class OpenDays:
     def __init__(
         self,
@@ -103,7 +93,8 @@ class OpenDays:
         self.waiting_events = 0
         # Yet to be held, and whether each frame is replayed history.
         self._waiting: list[tuple[pl.DataFrame, bool]] = []
-        self._news = _News()
+        # Since the last flush, and since the rules were last judged.
+        self._news, self._news_for_rules = News(), News()
         self._rejudge = _Scope()
         self._stale = _Scope()
         # Days that closed since the last flush still get their final word from us.
@@ -195,12 +186,32 @@ class OpenDays:
     def flush(self) -> tuple[Findings | None, Stale | None]:
         """Judge what changed. The findings must be delivered before the stale days are."""
         self._absorb()
-        findings = self._judge()
+        findings = self._judge(self._news, with_volume=True)
         stale = self._take_stale()
         self._rejudge, self._owned_from_day = _Scope(), self.marks.first_open_day
-        self._news, self.waiting_events = _News(), 0
+        self._news, self._news_for_rules, self.waiting_events = News(), News(), 0
         self.events.drop_before(self.marks.held_from_us)
         return (findings if findings.principals or stale else None), stale
+
+    @property
+    def has_only_new_events(self) -> bool:
+        """Since the last flush no day has closed, and nothing has to be judged again."""
+        return (
+            self._rejudge == self._stale == _Scope()
+            and self._relearn_from_day is None
+            and self._owned_from_day == self.marks.unlearned_from_day == self.marks.first_open_day
+        )
+
+    def judge_rules(self) -> Findings | None:
+        """Between flushes, if it `has_only_new_events`: all checks but read volume.
+
+        That one measures every read of a principal's day, which costs far more than the others.
+        """
+        assert self.has_only_new_events
+        self._absorb()
+        news, self._news_for_rules = self._news_for_rules, News()
+        findings = self._judge(news, with_volume=False)
+        return findings if findings.principals else None
 
     def rolling_reads(self) -> pl.DataFrame:
         """Each principal's reads in the windows that end at the watermark, as of the last flush."""
@@ -214,8 +225,8 @@ class OpenDays:
         self.events.rewrite(erasures.in_frame)
         self.learner.rename(erasures.in_names)
         self._waiting = [(erasures.in_frame(events), quiet) for events, quiet in self._waiting]
-        for frames in (self._news.fresh, self._news.live):
-            frames[:] = map(erasures.in_frame, frames)
+        for news in (self._news, self._news_for_rules):
+            news.rewrite(erasures.in_frame)
         for scope in (self._rejudge, self._stale):
             scope.principals = set(erasures.in_names(scope.principals))
 
@@ -243,15 +254,14 @@ class OpenDays:
         if not waiting:
             return
         fresh = self.events.add(pl.concat([events for events, _ in waiting]))
-        self._news.fresh.append(spelled(_earliest(fresh)))
-        if live := [events for events, is_quiet in waiting if not is_quiet]:
-            is_all = len(live) == len(waiting)
-            self._news.live.append(self._news.fresh[-1] if is_all else _earliest(pl.concat(live)))
-        self._news.has_quiet |= len(live) < len(waiting)
+        fresh = spelled(earliest(fresh))
+        live = [events for events, is_quiet in waiting if not is_quiet]
+        only_live = None if len(live) == len(waiting) else list(map(earliest, live))
+        for news in (self._news, self._news_for_rules):
+            news.add(fresh, only_live)
 
-    def _judge(self) -> Findings:
-        news_from_us = _by_principal(self._news.fresh)
-        live_from_us = _by_principal(self._news.live) if self._news.has_quiet else news_from_us
+    def _judge(self, news: News, *, with_volume: bool) -> Findings:
+        news_from_us, live_from_us = news.earliest_us()
 
         def is_quiet(principal: str, last_us: int) -> bool:
             return principal in news_from_us and last_us < live_from_us.get(principal, NEVER)
@@ -271,8 +281,8 @@ class OpenDays:
         elif principals:
             events = self._from_day(first_day, principals)
             cases = judge_activity(events, self.lens, first_day)
-        volume = self._judge_volume(principals, first_day)
-        for suspect in volume.suspects:
+        volume = self._judge_volume(principals, first_day) if with_volume else None
+        for suspect in volume.suspects if volume else ():
             suspect.is_news = news_from_us.get(suspect.principal, NEVER) // DAY_US <= suspect.day
             suspect.is_quiet = is_quiet(suspect.principal, (suspect.day + 1) * DAY_US - 1)
         return Findings(
@@ -335,13 +345,3 @@ class OpenDays:
             None if scope.news_from_us == NEVER else scope.news_from_us,
             relearn,
         )
-
-
-def _earliest(events: pl.DataFrame) -> pl.DataFrame:
-    return events.group_by("principal").agg(pl.col("event_time").min())
-
-
-def _by_principal(frames: list[pl.DataFrame]) -> dict[str, int]:
-    if not frames:
-        return {}
-    return dict(_earliest(pl.concat(frames)).select("principal", TIME_US).iter_rows())

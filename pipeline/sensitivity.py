@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from typing import get_args
 
 from pipeline import names, patterns, spans
 from pipeline.context import Context
-from pipeline.facts import Fact
+from pipeline.facts import Fact, Kind, LineageKind
 from pipeline.lineage.spread import EVERY_COLUMN, Copies, Path, Spot, Spread
 from pipeline.membership import Members
 from pipeline.policy import SensitiveRule
@@ -16,6 +17,7 @@ from pipeline.times import NEVER
 # Table, schema or catalog -> it, or columns of it, that ever bore a rule's tag -> their facts.
 Tagged = dict[str, dict[str, tuple[Fact, ...]]]
 _CACHED_NAMES = 500_000
+_TAGS_AND_LINEAGE: tuple[Kind, ...] = ("tag", *get_args(LineageKind))
 _ANY_OTHER_METASTORE = "\0"
 
 
@@ -26,7 +28,10 @@ class Sensitivity:
         self._context = context
         self.rules = context.policy.sensitive
         self._patterns = [rule.table_patterns for rule in self.rules]
-        self._covering: dict[tuple[str, str], dict[int, Spans]] = {}
+        self._covering: dict[tuple[str, str], dict[int, Spans]]
+        self._covering = context.lasting("covering", ("tag",), dict)
+        self._ever_held: dict[tuple[str, str | None], bool]
+        self._ever_held = context.lasting("ever held", _TAGS_AND_LINEAGE, dict)
 
     @classmethod
     def of(cls, context: Context) -> "Sensitivity":
@@ -37,12 +42,18 @@ class Sensitivity:
 
     @cached_property
     def copies(self) -> list[Copies]:
-        spread = Spread(self._context)
-        return [spread.copies(self._sources(rule, spread)) for rule in range(len(self.rules))]
+        def find() -> list[Copies]:
+            spread = Spread(self._context)
+            return [spread.copies(self._sources(rule, spread)) for rule in range(len(self.rules))]
+
+        return self._context.lasting("copies", _TAGS_AND_LINEAGE, find)
 
     @cached_property
     def allowed(self) -> list[Members]:
-        return [self._context.membership.within(rule.allowed_groups) for rule in self.rules]
+        def find() -> list[Members]:
+            return [self._context.membership.within(rule.allowed_groups) for rule in self.rules]
+
+        return self._context.lasting("allowed", ("member",), find)
 
     @cached_property
     def tagged(self) -> list[Tagged]:
@@ -69,6 +80,19 @@ class Sensitivity:
             if name in copies:
                 when = spans.union(found.get(rule, ()) + self.when_copied(rule, name))
                 found = {**found, rule: when}
+        return found
+
+    def ever_holding(self, tables: Iterable[tuple[str, str | None]]) -> list[str]:
+        """Of these names and metastores, the names for which `holding` finds any rule."""
+        known = self._ever_held
+        if len(known) >= _CACHED_NAMES:
+            known.clear()
+        found = []
+        for table in tables:
+            if (is_held := known.get(table)) is None:
+                is_held = known[table] = bool(self.holding(table[0], table[1] or ""))
+            if is_held:
+                found.append(table[0])
         return found
 
     def when_copied(self, rule: int, name: str) -> Spans:

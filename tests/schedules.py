@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from consumers.lanes import Fences, agent_lane, relearning_lane, repair_lane
+from consumers.lanes import Fences, by_lane, relearning_lane, repair_lane
 from consumers.lessons import Lesson, LessonReader
 from consumers.repair import judge_day
 from pipeline import batches
@@ -23,6 +23,7 @@ from pipeline.volume.relearning import Relearning
 class Agent:
     def __init__(self, schedule, number):
         self.schedule, self.number, self.log = schedule, number, []
+        self.taken = 0
         self.saved = (0, 0, None, None, History().frame())
         self.restart()
 
@@ -42,15 +43,22 @@ class Agent:
                 self.days.refocus(lens, reach)
             self.days.add(events)
             self.offset, self.stamp = self.offset + 1, max(self.stamp, stamp)
+            # Some records and not others, and not the same ones after a restart.
+            self.taken += 1
+            if self.taken % 3 == 0 and self.days.has_only_new_events:
+                self.deliver(self.days.judge_rules())
         self.flush()
         if save:
             days, history = self.days, self.days.learner.history.frame()
             self.saved = (self.offset, self.stamp, replace(days.marks), days.held, history)
 
+    def deliver(self, findings):
+        for lane, part in by_lane(self.number, findings) if findings else ():
+            self.schedule.deliver(lane, self.offset, part)
+
     def flush(self):
         findings, stale = self.days.flush()
-        if findings:
-            self.schedule.deliver(agent_lane(self.number), self.offset, findings)
+        self.deliver(findings)
         if stale:
             request = RepairRequest(partition=self.number, offset=self.offset, **stale._asdict())
             self.schedule.requests.append(request)

@@ -114,6 +114,14 @@ def _serving_commands(commands: Any) -> None:
     worker.add_argument(
         "--only", choices=PARTS, action="append", help="run only this part; may be repeated"
     )
+    for parser in (up, worker):
+        parser.add_argument(
+            "--processes",
+            type=between(1, 3),
+            default=1,
+            metavar="N",
+            help="for heavy loads: with 2 a worker's archiver has its own, with 3 its relay too",
+        )
     worker.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     worker.set_defaults(ends_abruptly=True)
     for parser in (up, console, inlet, broker, worker):

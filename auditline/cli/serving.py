@@ -5,6 +5,7 @@ import sys
 import threading
 from argparse import Namespace
 from contextlib import ExitStack, closing
+from functools import partial
 
 from auditline import homes, policies
 from auditline.cli import common
@@ -14,7 +15,7 @@ from auditline.cli.parser import PARTS
 from auditline.cluster import open_cluster
 from auditline.publishing import Publisher
 from auditline.settings import Settings
-from auditline.supervisor import Supervisor
+from auditline.supervisor import Supervisor, only, shares_of
 from auditline.terminal import print_json
 from pipeline.errors import InputError
 from pipeline.evidence.store import Evidence
@@ -68,7 +69,6 @@ def up(options: Namespace, settings: Settings) -> int:
 
 def worker(options: Namespace, settings: Settings) -> int:
     stop = common.stop_on_signals()
-    # Faust takes a while to import, and the other commands here do not need it.
     from auditline.monitor import Monitor
     from auditline.worker import Worker
 
@@ -77,26 +77,44 @@ def worker(options: Namespace, settings: Settings) -> int:
     policy = None if options.child else common.policy_of(settings)
     home, port = homes.live_home(settings), options.metrics_port
     monitor = None if port is None else Monitor(options.metrics_host, port)
-    with (
-        open_cluster(settings, home) as cluster,
-        cluster.services(skip_expired=options.skip_expired) as services,
-    ):
+    parts, *others = shares_of(options.only or PARTS, options.processes)
+    with ExitStack() as stack:
+        cluster = stack.enter_context(open_cluster(settings, home))
         if policy and settings.policy_file:
-            policies.offer(services, policy, settings.policy_file)
-        schema, parts = settings.publish_lineage, options.only or PARTS
+            # Before any part runs, or the first events would be judged without it.
+            with cluster.services() as services:
+                policies.offer(services, policy, settings.policy_file)
+        flags = ["--skip-expired"] if options.skip_expired else []
+        helpers = [
+            stack.enter_context(
+                Supervisor(settings, home, quiet=False, arguments=[*flags, *only(share)])
+            )
+            for share in others
+        ]
+        services = stack.enter_context(cluster.services(skip_expired=options.skip_expired))
+        schema = settings.publish_lineage
         on_commit = Publisher(settings, schema).committed if schema else None
         running = Worker(services, settings.evidence_in(home), parts, stop, on_commit, home)
         if monitor:
             monitor.watch(services, running.joined, stop)
         log.info("Working on %s.* at %s.", settings.prefix, cluster.connection.bootstrap)
-        running.run()
+        running.run(partial(_look_after, helpers, stop))
     log.info("Stopped.")
     return 0
+
+
+def _look_after(helpers: list[Supervisor], stop: threading.Event) -> None:
+    for helper in helpers:
+        if stop.is_set():
+            helper.begin_stopping()
+        else:
+            helper.check()
 
 
 def _arguments(options: Namespace, number: int) -> list[str]:
     """Every worker reports the whole pipeline, so the first one's metrics are enough."""
     arguments = ["--skip-expired"] if options.skip_expired else []
+    arguments += [f"--processes={options.processes}"]
     if options.metrics_port is not None and number == 0:
         arguments += [f"--metrics-port={options.metrics_port}"]
         arguments += [f"--metrics-host={options.metrics_host}"]

@@ -57,7 +57,7 @@ def one_round(
     if OURS in on("topic"):
         with fresh() as trial:
             trial.replay(events=True)
-            yield "topic", OURS, trial.drain()
+            yield "topic", OURS, trial.drain(processes=2)
     # Plain JSON is also the peers' own format, so one measurement serves both paths.
     if readers := dict.fromkeys([*on("json"), *(name for name in on("topic") if name != OURS)]):
         with fresh() as trial:
@@ -65,7 +65,7 @@ def one_round(
             for name in readers:
                 if name == OURS:
                     trial.replay(events=False)
-                sample = trial.drain() if name == OURS else trial.peer(name)
+                sample = trial.drain(processes=3) if name == OURS else trial.peer(name)
                 for path in ("json",) if name == OURS else ("topic", "json"):
                     if name in on(path):
                         yield path, name, sample

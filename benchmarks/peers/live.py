@@ -4,14 +4,14 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from datetime import UTC, datetime
 from itertools import cycle, islice
+from os import urandom
 from typing import Any
 
 import numpy as np
 import orjson
-from kafka import KafkaProducer
+from confluent_kafka import Producer
 
 from benchmarks.peers.checks import NON_MEMBER, Document
 from benchmarks.peers.workload import BenchmarkError, Workload
@@ -34,15 +34,16 @@ def measure_delays(
         events = cycle([orjson.loads(line) for line in islice(lines, _DISTINCT_EVENTS)])
     table = f"{work.rules.readers.read_text().split()[0]}.probed"
     strangers = [f"stranger{n}@example.com" for n in range(seconds * RATE // _LOT)]
-    options = {"compression_type": "lz4", "batch_size": 256 << 10, "linger_ms": 5}
+    # kafka-python would need most of a core at this rate, on a machine that the worker shares.
+    options = {"compression.type": "lz4", "linger.ms": "5", "partitioner": "murmur2_random"}
+    producer = Producer({"bootstrap.servers": connection.bootstrap, **options})
     with (
-        closing(KafkaProducer(**connection.client_options(), **options)) as producer,
         Tail(connection) as tail,
         ThreadPoolExecutor(1) as pool,
     ):
         tail.start_at({Place(topics["alerts"]): 0})
         raw, first = topics["audit.raw"], "first@example.com"
-        _send(producer, raw, [_forbidden_read(first, table)], first)
+        _send(producer, raw, [_forbidden_read(first, table)])
         _watch(tail, {first}, 0)
         watching = pool.submit(_watch, tail, set(strangers), seconds)
         due = {}
@@ -50,7 +51,8 @@ def measure_delays(
             # Counted from when it was due, so a producer that falls behind hides no delay.
             due[stranger] = at
             lot = [*islice(events, _LOT - 1), _forbidden_read(stranger, table)]
-            _send(producer, raw, lot, stranger)
+            _send(producer, raw, lot)
+        producer.flush(_PATIENCE_S)
         if (behind_s := time.monotonic() - at) > 0.05 * seconds + 0.1:
             print(f"The producer ended {behind_s:.1f} s behind its rate.", file=sys.stderr)
         delays = [seen - due[stranger] for stranger, seen in watching.result().items()]
@@ -66,11 +68,12 @@ def _ticks() -> Iterator[float]:
         at += _LOT / RATE
 
 
-def _send(producer: Any, topic: str, events: list[Document], lot: str) -> None:
+def _send(producer: Any, topic: str, events: list[Document]) -> None:
     now = datetime.now(UTC).isoformat(timespec="milliseconds")
-    for number, event in enumerate(events):
-        fresh = {"event_time": now, "event_date": now[:10], "event_id": f"{lot}-{number}"}
-        producer.send(topic, orjson.dumps(event | fresh), event["user_identity"]["email"].encode())
+    for event in events:
+        fresh = {"event_time": now, "event_date": now[:10], "event_id": urandom(16).hex()}
+        producer.produce(topic, orjson.dumps(event | fresh), event["user_identity"]["email"])
+    producer.poll(0)
 
 
 def _watch(tail: Tail, strangers: set[str], seconds: int) -> dict[str, float]:

@@ -66,7 +66,8 @@ def timed(
 def so_far(folder: Path) -> tuple[float, float]:
     """The wall and processor time of the command that is running in this folder."""
     process = psutil.Process(int((folder / "pid").read_text()))
-    return time.time() - (folder / "pid").stat().st_mtime, sum(process.cpu_times()[:4])
+    cpu_s = sum(sum(each.cpu_times()[:4]) for each in (process, *process.children(recursive=True)))
+    return time.time() - (folder / "pid").stat().st_mtime, cpu_s
 
 
 def _stop(pid_file: Path) -> bool:

@@ -77,7 +77,7 @@ class Trial:
                     producer.flush()
             producer.flush()
 
-    def drain(self) -> Sample:
+    def drain(self, processes: int) -> Sample:
         """A worker, until its last alert. It goes on until the evidence is stored too."""
         found: list[tuple[float, float, int]] = []
 
@@ -86,7 +86,7 @@ class Trial:
             found.append((*so_far(self.folder), alerts_end))
             wait_until_drained(self.connection, self.topics)
 
-        whole = self._worker(until)
+        whole = self._worker(until, processes)
         [(wall_s, cpu_s, alerts_end)] = found
         self.work.verify(OURS, our_alerts(self._read(self.topics["alerts"], alerts_end)))
         self._verify_ours()
@@ -108,7 +108,8 @@ class Trial:
     def live(self, seconds: int) -> Sample:
         found: list[tuple[int, float, float]] = []
         sample = self._worker(
-            lambda: found.append(measure_delays(self.connection, self.topics, self.work, seconds))
+            lambda: found.append(measure_delays(self.connection, self.topics, self.work, seconds)),
+            processes=3,
         )
         [(events, median_s, p99_s)] = found
         return replace(sample, events=events, median_delay_s=median_s, p99_delay_s=p99_s)
@@ -132,8 +133,9 @@ class Trial:
         self.work.verify(name, peer_alerts(self._read(alerts)))
         return sample
 
-    def _worker(self, until: Callable[[], object]) -> Sample:
-        return timed(self._auditline("worker"), self.folder, self.work.rows, until=until)[0]
+    def _worker(self, until: Callable[[], object], processes: int) -> Sample:
+        command = self._auditline("worker", "--processes", processes)
+        return timed(command, self.folder, self.work.rows, until=until)[0]
 
     def _auditline(self, *arguments: object) -> list[object]:
         cluster = ["--bootstrap", self.connection.bootstrap, "--prefix", self.topics.prefix]

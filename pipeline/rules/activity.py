@@ -68,8 +68,7 @@ class Activity:
 
     def _may_be_sensitive(self) -> pl.Series:
         tables = spelled(self.events.group_by("object", "metastore_id").agg()).drop_nulls("object")
-        holding = self.lens.sensitivity.holding
-        names = [name for name, where in tables.iter_rows() if holding(name, where or "")]
+        names = self.lens.sensitivity.ever_holding(tables.rows())
         named = self.events["object"].is_in(names).fill_null(False)
         return named | self.events["more_objects"].is_not_null()
 

@@ -12,6 +12,7 @@ from auditline.report import Report, build_report
 from auditline.settings import Settings
 from auditline.supervisor import Supervisor, only
 from auditline.terminal import progress, tell
+from auditline.tuning import release_memory
 from consumers.run_clock import send_end_of_load
 from consumers.scheduler import findings_turn, send_outcomes
 from pipeline.bus.connection import Connection
@@ -105,6 +106,7 @@ def scan(
         cluster.watch.checks += [worker.check for worker in workers]
         load = stack.enter_context(load_to_send(settings, home, policy, speed))
         read_load(load, sources, options)
+        release_memory()
         services = stack.enter_context(cluster.services())
         Evidence(url).refuse_other_topics(services.topics.identity)
         before_sending(services)

@@ -8,6 +8,13 @@ import sys
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
+def release_memory() -> None:
+    """Hand back what is free, before a long wait."""
+    gc.collect()
+    if sys.platform == "linux":
+        getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)(0)
+
+
 def tune(*, shares_cores: bool) -> None:
     """For a process of our own. The user's own settings win."""
     # Facts and alerts are millions of small objects that live long and form no cycles. At its usual
@@ -24,6 +31,7 @@ def tune(*, shares_cores: bool) -> None:
         os.environ.setdefault("POLARS_MAX_THREADS", str(max(1, (os.cpu_count() or 1) // 2)))
     # Every batch takes and frees buffers of megabytes. Handing those straight back to the system,
     # as the allocators do by default, costs a page fault for each page of the next batch.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:3000,muzzy_decay_ms:3000")
     if sys.platform == "linux" and not any(name.startswith("MALLOC_") for name in os.environ):
         mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)

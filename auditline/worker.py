@@ -65,7 +65,7 @@ class Worker:
         ]
         for thread in threads:
             thread.start()
-        while not self._stop.wait(0.2):
+        while not self._stop.wait(0.5):
             self._raise_any_failure()
             self._services.connection.on_wait()
             look_around()

@@ -51,7 +51,7 @@ def run_alert_consumer(
         producer.init_transactions()
         connection = services.connection
         with (
-            Tail(connection, wait_ms=200) as tail,
+            Tail(connection, wait_ms=200, may_rest=True) as tail,
             Tail(connection, wait_ms=20) as reports,
             Tail(connection, wait_ms=20) as runs,
         ):

@@ -49,7 +49,7 @@ def run_archiver(
     """With a home, retention applies to its rejects files too."""
     Evidence(evidence_url).refuse_other_topics(services.topics.identity)
     evidence = Evidence(evidence_url, writing_for=services.topics.identity)
-    with Tail(services.connection, wait_ms=100) as tail:
+    with Tail(services.connection, wait_ms=100, may_rest=True) as tail:
         archiver = Archiver(services, evidence, tail, on_commit, home)
         while in_office():
             archiver.step()

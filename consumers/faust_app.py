@@ -34,9 +34,9 @@ from pipeline.errors import UnreachableError
 log = logging.getLogger(__name__)
 
 _TICK_S = 0.05
-_RESTING_TICK_S = 0.5
+_RESTING_TICK_S = 1
 # Faust fixes this at 1.5 s. A fetch for the partitions that are quiet holds up the others that long.
-_FETCH_WAIT_MS, _RESTING_FETCH_WAIT_MS = 50, 1_500
+_FETCH_WAIT_MS, _RESTING_FETCH_WAIT_MS = 50, 3_000
 _TAKEN_AHEAD = 8
 _STARTS_IN_VAIN = 5
 _LEAVE_WITHIN_S = 5
@@ -192,7 +192,7 @@ def _new_app(services: Services) -> faust.App:
         broker_credentials=_credentials(services),
         broker_client_id="auditline",
         broker_session_timeout=timeout_s,
-        broker_heartbeat_interval=timeout_s / 10,
+        broker_heartbeat_interval=services.heartbeat_s,
         broker_request_timeout=max(30, timeout_s),
         broker_rebalance_timeout=30,
         # Our envelope has its own checksum.

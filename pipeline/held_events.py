@@ -53,6 +53,9 @@ class HeldEvents:
         """Coded, and for the most part not copied."""
         return self._joined([piece.events for piece in self._from(time_us)])
 
+    def has_before(self, time_us: int) -> bool:
+        return any(piece.first_us < time_us for piece in self._pieces)
+
     def principals(self) -> set[str]:
         return set(self.since()["principal"].unique())
 

@@ -113,11 +113,10 @@ class OpenDays:
 
     @property
     def is_crowded(self) -> bool:
-        """Whether to flush now, however fast events come, so that closed days are let go.
-
-        A flush judges most of what is held, so the wait grows with that.
-        """
-        return self.waiting_events > max(_WAITING_EVENTS, len(self.events) // 3)
+        """Whether to flush now, however fast events come, so that closed days are let go."""
+        return self.waiting_events > _WAITING_EVENTS and self.events.has_before(
+            self.marks.held_from_us
+        )
 
     def add(self, events: pl.DataFrame, *, is_quiet: bool = False) -> None:
         """Take events in any order, duplicates included. Nothing is judged until `flush`."""

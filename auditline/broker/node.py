@@ -39,6 +39,12 @@ def node_properties(port: int, controller_port: int) -> Properties:
         "broker.heartbeat.interval.ms": 500,
         # No replica covers a power cut.
         "log.flush.interval.messages": 1,
+        # Each idle thread wakes several times a second, and these are enough for one machine.
+        "num.io.threads": 3,
+        "num.network.threads": 2,
+        "group.coordinator.threads": 1,
+        # By default the controller writes and syncs an empty record twice a second.
+        "metadata.max.idle.interval.ms": 0,
         "log.cleaner.dedupe.buffer.size": 16 * 2**20,
     }
 

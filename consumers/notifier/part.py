@@ -53,7 +53,7 @@ def run_notifier(services: Services, in_office: InOffice) -> None:
         try:
             # This fences the former holder, so it precedes reading what that one stored.
             producer.init_transactions()
-            with Tail(services.connection, wait_ms=100) as tail:
+            with Tail(services.connection, wait_ms=100, may_rest=True) as tail:
                 notifier = Notifier(services, tail, offsets, producer)
                 while in_office() and notifier.has_receivers:
                     notifier.step()
@@ -71,7 +71,7 @@ def _rest(services: Services, offsets: Tail, in_office: InOffice) -> None:
     reporter = Reporter(sender, services.topics)
     while in_office():
         if time.monotonic() < look_at:
-            time.sleep(0.2)
+            time.sleep(0.5)
             continue
         # The end first: an alert raised under a policy that we have yet to see is beyond it.
         end = offsets.ends([alerts])[alerts]

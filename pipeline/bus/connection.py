@@ -60,6 +60,8 @@ class Connection:
     security: Security = field(default_factory=Security)
     # Called again and again while we wait for the cluster. It may raise to end the wait.
     on_wait: Callable[[], None] = _keep_waiting
+    # A single node, whose partitions can have no other leader.
+    is_lone: bool = False
 
     def client_options(self) -> dict[str, Any]:
         options: dict[str, Any] = {
@@ -72,7 +74,7 @@ class Connection:
             "retry_backoff_ms": 20,
             # kafka-python asks who leads as a broker dies, too early to hear of the successor, and
             # then not until its metadata is this old: five minutes by default.
-            "metadata_max_age_ms": 5_000,
+            "metadata_max_age_ms": 300_000 if self.is_lone else 5_000,
         }
         if self.security.uses_sasl:
             options["sasl_mechanism"] = self.security.mechanism

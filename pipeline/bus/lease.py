@@ -58,7 +58,7 @@ class Lease(ConsumerRebalanceListener):  # type: ignore[misc]
             client_id=f"auditline-{time.time_ns() // 1_000_000}",
             auto_offset_reset="latest",
             session_timeout_ms=int(services.session_timeout_s * 1_000),
-            heartbeat_interval_ms=int(services.session_timeout_s * 100),
+            heartbeat_interval_ms=int(services.heartbeat_s * 1_000),
             max_poll_interval_ms=int(services.session_timeout_s * 2_000),
         )
 
@@ -79,9 +79,17 @@ class Lease(ConsumerRebalanceListener):  # type: ignore[misc]
             consumer.pause(*consumer.assignment())
             # A holder that rested during a rebalance would never hear that it had lost the lease.
             if not self._joining:
-                self._released.wait(0.3)
+                self._rest(consumer)
                 settled_at = time.monotonic()
             elif time.monotonic() - settled_at > self._patience_s():
+                return
+
+    def _rest(self, consumer: Any) -> None:
+        """Heartbeats go on meanwhile, and asking what they have heard costs less than a poll."""
+        services = self._services
+        until = time.monotonic() + services.session_timeout_s / 2
+        while not self._released.wait(services.heartbeat_s / 2) and time.monotonic() < until:
+            if consumer._coordinator.need_rejoin():
                 return
 
     def _patience_s(self) -> float:

@@ -40,7 +40,7 @@ class Lot(NamedTuple):
 
 class LotTail(Tail):
     def __init__(self, connection: Connection, *, wait_ms: int, wanted_header: str) -> None:
-        super().__init__(connection, wait_ms=wait_ms)
+        super().__init__(connection, wait_ms=wait_ms, may_rest=True)
         self._consumer._fetcher.PartitionRecords = _WholeBatches
         self._wanted_header = wanted_header
         # Fetched, and not yet given out.

@@ -10,6 +10,8 @@ from pipeline.bus.sender import Sender, new_producer
 from pipeline.bus.tail import ExpiredError, Place, Tail
 from pipeline.bus.topics import Topics
 
+_ROOMY_SESSION_S = 10
+
 
 @dataclass
 class Services:
@@ -25,6 +27,11 @@ class Services:
     def __post_init__(self) -> None:
         self.context = ContextFeed(self.connection, self.topics)
         self._producer = new_producer(self.connection)
+
+    @property
+    def heartbeat_s(self) -> float:
+        """Sparing, since they are much of an idle worker's cost, unless the session is short."""
+        return self.session_timeout_s / (4 if self.session_timeout_s >= _ROOMY_SESSION_S else 10)
 
     def close(self) -> None:
         """Whatever was not confirmed may be dropped."""

@@ -18,6 +18,11 @@ _REQUEST_MS = 5_000
 _QUIET_AFTER_S = 3
 # But the first records after a lull can queue behind one such fetch, so it must stay short.
 _QUIET_WAIT_MS = 500
+# After a long silence that is rare enough to risk, and reads wait longer too. Waking up is nearly
+# all that an idle worker costs.
+_RESTING_AFTER_S = 15
+_RESTING_WAIT_MS = 3_000
+_RESTING_READ_S = 1
 
 
 class Place(NamedTuple):
@@ -71,8 +76,12 @@ def new_consumer(connection: Connection, **options: Any) -> Any:
 class Tail:
     """For one thread. Sees only committed records."""
 
-    def __init__(self, connection: Connection, *, wait_ms: int = 500) -> None:
-        """A request for offsets can queue behind a fetch for `wait_ms`, or 0.5 s when quiet."""
+    def __init__(self, connection: Connection, *, wait_ms: int = 500, may_rest: bool = False) -> None:
+        """A request for offsets can queue behind a fetch for `wait_ms`, or 0.5 s when quiet.
+
+        With `may_rest` it can queue for seconds, and a read can outlast its timeout.
+        """
+        self._may_rest = may_rest
         self._connection = connection
         self._consumer = new_consumer(connection, fetch_max_wait_ms=wait_ms)
         self._wait_ms = wait_ms
@@ -140,10 +149,11 @@ class Tail:
         return self._offsets(self._consumer.end_offsets, places)
 
     def _poll(self, timeout_s: float) -> dict[Any, list[Any]]:
-        quiet = time.monotonic() - self._heard_at > _QUIET_AFTER_S
-        self._consumer._fetcher.config["fetch_max_wait_ms"] = (
-            _QUIET_WAIT_MS if quiet else self._wait_ms
-        )
+        silence_s = time.monotonic() - self._heard_at
+        wait_ms = _QUIET_WAIT_MS if silence_s > _QUIET_AFTER_S else self._wait_ms
+        if silence_s > _RESTING_AFTER_S and timeout_s and self._may_rest:
+            wait_ms, timeout_s = _RESTING_WAIT_MS, max(timeout_s, _RESTING_READ_S)
+        self._consumer._fetcher.config["fetch_max_wait_ms"] = wait_ms
         try:
             fetched: dict[Any, list[Any]] = self._consumer.poll(timeout_ms=int(timeout_s * 1_000))
         except errors.OffsetOutOfRangeError as error:

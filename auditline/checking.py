@@ -63,7 +63,7 @@ def run_checks(
 
 def record_scan(
     evidence: Evidence,
-    alerts: Sequence[Alert],
+    alerts: Collection[Alert],
     coverage: Coverage,
     context: Context,
     outcomes: Sequence[Outcome],

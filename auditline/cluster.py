@@ -67,7 +67,9 @@ def open_cluster(settings: Settings, home: Path, port: int | None = None) -> Ite
         return
     with embedded_broker(home / "broker", port) as broker:
         watch.checks.append(broker.check)
-        yield Cluster(settings, Connection(broker.bootstrap, on_wait=watch, is_lone=True), watch, broker)
+        yield Cluster(
+            settings, Connection(broker.bootstrap, on_wait=watch, is_lone=True), watch, broker
+        )
 
 
 def security(settings: Settings) -> Security:

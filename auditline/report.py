@@ -1,10 +1,14 @@
 """The report of `scan`, `backtest` and `demo`."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
-from auditline.terminal import heading, plain, say, styled, table
+import orjson
+
+from auditline.terminal import heading, plain, print_json, say, styled, table
+from pipeline.alert_shelf import AlertShelf
 from pipeline.alerts import Alert
 from pipeline.checks.queries import Outcome
 from pipeline.context import Context
@@ -19,21 +23,40 @@ _ALERTS_SHOWN = 50
 _NAMES_SHOWN = 8
 
 
+class _Standing:
+    """Alerts as documents, by urgency, made afresh for each pass so that memory stays bounded."""
+
+    def __init__(self, shelf: AlertShelf) -> None:
+        self._shelf = shelf
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (each.model_dump() for each in self._shelf.by_urgency() if each.state != "withdrawn")
+
+
 def build_report(
     loaded: dict[str, Any],
-    alerts: Iterable[Alert],
+    alerts: Iterable[Alert] | AlertShelf,
     coverage: Coverage,
     context: Context,
     outcomes: Iterable[Outcome] = (),
 ) -> Report:
-    """Withdrawn alerts are left out: they depend on the order in which things arrived."""
-    standing = sorted((alert for alert in alerts if alert.state != "withdrawn"), key=Alert.urgency)
+    """Withdrawn alerts are left out: they depend on the order in which things arrived.
+
+    From a large shelf, `alerts` is no list, and is printed with `print_report_as_json`.
+    """
+    documents: Iterable[dict[str, Any]]
+    if isinstance(alerts, AlertShelf):
+        documents = _Standing(alerts) if alerts.is_large else list(_Standing(alerts))
+        alerts = alerts.values()
+    else:
+        alerts = sorted((each for each in alerts if each.state != "withdrawn"), key=Alert.urgency)
+        documents = [alert.model_dump() for alert in alerts]
     return {
         **loaded,
         "coverage": coverage.document(),
         "warnings": warnings(coverage, context) + expiry_warnings(context.policy, now_us()),
-        "checks": verdicts(standing, coverage, context, {o.check: o.gap for o in outcomes}),
-        "alerts": [alert.model_dump() for alert in standing],
+        "checks": verdicts(alerts, coverage, context, {o.check: o.gap for o in outcomes}),
+        "alerts": documents,
     }
 
 
@@ -43,6 +66,18 @@ def exit_status(report: Report, *, strict: bool) -> int:
     if "error" in statuses or (strict and is_doubtful):
         return 2
     return 1 if "fail" in statuses else 0
+
+
+def print_report_as_json(report: Report) -> None:
+    """Very many alerts come last, one a line."""
+    if isinstance(report["alerts"], list):
+        return print_json(report)
+    rest = {key: value for key, value in report.items() if key != "alerts"}
+    head = orjson.dumps(rest, option=orjson.OPT_INDENT_2).decode().removesuffix("\n}")
+    print(f'{head},\n  "alerts": [', end="")
+    for number, alert in enumerate(report["alerts"]):
+        print(",\n   " if number else "\n   ", orjson.dumps(alert).decode(), end="")
+    print("\n  ]\n}", flush=True)
 
 
 def print_report(report: Report, more: str) -> None:
@@ -56,15 +91,16 @@ def print_findings(report: Report, more: str) -> None:
     for warning in report["warnings"]:
         say(f"Warning: {warning}", hang=2)
     _print_checks(report["checks"])
-    hits = [alert for alert in report["alerts"] if alert["state"] in ("open", "acknowledged")]
     states = Counter(alert["state"] for alert in report["alerts"])
+    hits = states["open"] + states["acknowledged"]
     closed = [f"{states[state]:,} {state}" for state in ("resolved", "suppressed") if states[state]]
-    heading(", ".join([counted(len(hits), "open alert"), *closed]))
-    for alert in hits[:_ALERTS_SHOWN]:
+    heading(", ".join([counted(hits, "open alert"), *closed]))
+    urgent = (alert for alert in report["alerts"] if alert["state"] in ("open", "acknowledged"))
+    for alert in islice(urgent, min(hits, _ALERTS_SHOWN)):
         print_alert(alert)
-    if len(hits) > _ALERTS_SHOWN:
+    if hits > _ALERTS_SHOWN:
         print()
-        say(f"... and {len(hits) - _ALERTS_SHOWN:,} more. {more}")
+        say(f"... and {hits - _ALERTS_SHOWN:,} more. {more}")
 
 
 def print_input(loaded: dict[str, Any]) -> None:

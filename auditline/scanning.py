@@ -131,10 +131,10 @@ def scan(
         context = evidence.context()
         loaded = load.document(duplicates + duplicate_events(evidence, load))
         coverage = evidence.coverage(context.policy).with_runs(evidence.runs.scan().collect())
-        alerts = evidence.current_alerts()
+        alerts = evidence.shelved_alerts()
         report = build_report(loaded, alerts, coverage, context, outcomes)
         days = range(load.first_us // DAY_US, load.last_us // DAY_US + 1)
-        record_scan(evidence, alerts, coverage, context, outcomes, as_of_us, days)
+        record_scan(evidence, alerts.values(), coverage, context, outcomes, as_of_us, days)
     return {**report, **delivered, "home": str(home), "prefix": chosen.prefix}
 
 

@@ -37,7 +37,13 @@ class Supervisor:
     """The worker stops when its standard input closes, so it cannot outlive us."""
 
     def __init__(
-        self, settings: Settings, home: Path, *, quiet: bool, arguments: Sequence[str] = (), name: str = "worker"
+        self,
+        settings: Settings,
+        home: Path,
+        *,
+        quiet: bool,
+        arguments: Sequence[str] = (),
+        name: str = "worker",
     ) -> None:
         """A quiet worker logs to the home, and is not started again for ever: someone waits."""
         self._environment = settings.replacing(home=home, prefix=settings.prefix).environment()

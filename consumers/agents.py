@@ -19,8 +19,7 @@ _SAVE_EVERY_S = 10
 _SAVE_DELAY_S = 20
 # A step that took longer was waiting for the broker, or frozen, which says nothing of its cost.
 _HIGHEST_COST_S = 2
-# With this many records yet to read, the next verdict would soon be out of date. So it waits, though
-# not for long.
+# With this many records unread, a verdict would soon be out of date. So it waits, but not long.
 _BACKLOG_RECORDS = 12
 _BACKLOG_JUDGED_EVERY_S = 10
 _QUIET_S = 0.4

@@ -1,7 +1,7 @@
 """The only writer of the alerts topic."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
@@ -27,6 +27,8 @@ from pipeline.volume.suspects import Suspect, Tally
 
 # With nothing else to commit, the position is still saved this often.
 _SAVE_EVERY_S = 30
+# One read can bring the findings of many days.
+_MOST_DRAFTS = 10_000
 
 
 class _Saved(Fences):
@@ -84,10 +86,12 @@ class AlertConsumer:
         self._rejects: list[Reject] = []
         self._fences, volume = self._load_state()
         self._saved, self._saved_at = self._fences.model_copy(deep=True), time.monotonic()
-        alerts, self._alerts_end = self._load_alerts()
+        self._alerts_end = 0
         context = services.context
         context.catch_up()
-        self._book = Casebook(context.log.context_at(self._fences.context_position), alerts)
+        self._book = Casebook(
+            context.log.context_at(self._fences.context_position), self._load_alerts()
+        )
         for saved in volume:
             self._book.ledger.restore(saved)
         # The findings before this offset have had their full effect.
@@ -116,6 +120,9 @@ class AlertConsumer:
         for record in records:
             if record.place == self._findings:
                 self._take(record)
+                if self._book.drafts > _MOST_DRAFTS:
+                    self._fences.findings_offset = self._assembler.resume_offset(record.offset + 1)
+                    self.commit(even_if_quiet=False)
         self._fences.findings_offset = self._assembler.resume_offset(
             self._tail.positions[self._findings]
         )
@@ -231,17 +238,13 @@ class AlertConsumer:
             for key, saved in latest.items()
         ]
 
-    def _load_alerts(self) -> tuple[list[Alert], int]:
-        current, end = {}, 0
+    def _load_alerts(self) -> Iterator[Alert]:
+        """Every revision that the topic has, in order."""
         for record in self._tail.read_all(self._services.place("alerts")):
-            end = record.offset + 1
-            try:
-                alert = Alert.model_validate_json(record.value or b"")
-            except ValueError:
-                # The archiver reports it.
-                continue
-            current[alert.id] = alert
-        return list(current.values()), end
+            self._alerts_end = record.offset + 1
+            # The archiver reports a stranger's record.
+            with suppress(ValueError):
+                yield Alert.model_validate_json(record.value or b"")
 
 
 def _is_quiet(entry: Entry) -> bool:

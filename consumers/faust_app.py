@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 _TICK_S = 0.05
 _RESTING_TICK_S = 1
-# Faust fixes this at 1.5 s. A fetch for the partitions that are quiet holds up the others that long.
+# Faust fixes this at 1.5 s. A fetch for the quiet partitions holds up the others that long.
 _FETCH_WAIT_MS, _RESTING_FETCH_WAIT_MS = 50, 3_000
 _TAKEN_AHEAD = 8
 _STARTS_IN_VAIN = 5

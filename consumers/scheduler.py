@@ -133,7 +133,8 @@ class Scheduler:
         if not (days := _days_to_record(before, table, started_us)):
             return
         self._drain()
-        context, alerts = self._services.context.latest, Evidence(self._url).current_alerts()
+        context = self._services.context.latest
+        alerts = Evidence(self._url).shelved_alerts().values()
         seen = coverage.Coverage().with_runs(before.runs.scan().collect())
         for day in days:
             events = before.events.scan(day * DAY_US, (day + 1) * DAY_US - 1)

@@ -66,7 +66,8 @@ def pack(events: pl.DataFrame, partitions: int) -> Iterator[Payload]:
     if events.is_empty():
         return
     principals = coded(events.select("principal")).to_series()
-    places = numbering(principals, lambda name: partition_of(name, partitions))(principals).to_numpy()
+    place_of = numbering(principals, lambda name: partition_of(name, partitions))
+    places = place_of(principals).to_numpy()
     has_amounts = events.select(IS_SHARED.any()).item()
     events = events[np.argsort(places.astype(np.uint16), kind="stable")]
     start = 0

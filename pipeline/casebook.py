@@ -5,6 +5,7 @@ from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pipeline.alert_shelf import AlertShelf
 from pipeline.alerts import Alert
 from pipeline.cases import Case
 from pipeline.context import Context
@@ -64,8 +65,12 @@ class Casebook:
                 self._activity[alert.principal or ""][alert.id] = day
 
     @property
-    def current(self) -> dict[str, Alert]:
+    def current(self) -> AlertShelf:
         return self._register.current
+
+    @property
+    def drafts(self) -> int:
+        return self._register.drafts
 
     @property
     def news(self) -> set[str]:

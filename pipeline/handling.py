@@ -140,6 +140,9 @@ class Handling:
     def covers_like(self, other: "Handling") -> bool:
         return self._covers == other._covers
 
+    def is_like(self, other: "Handling") -> bool:
+        return self.covers_like(other) and self.decisions == other.decisions
+
     def next_expiry_us(self, now_us: int) -> int:
         ends = [cover.until_us for cover in self._covers]
         ends += [

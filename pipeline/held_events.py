@@ -1,6 +1,6 @@
 """The events that an agent holds: each once, and in about 80 bytes."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import polars as pl
@@ -14,6 +14,7 @@ from pipeline.volume.amounts import AMOUNTS, HELD_SCHEMA
 _RARE = ("more_objects", *AMOUNTS)
 PIECE_EVENTS = 32_768
 _SMALL_PIECES = 8
+_PART_EVENTS = 300_000
 # Names such as storage paths never repeat. Their codes are made anew after this many events.
 _RECODE_EVENTS = 2_000_000
 
@@ -26,6 +27,7 @@ class _Piece(NamedTuple):
 
 class HeldEvents:
     def __init__(self, saved: Iterable[pl.DataFrame] = ()) -> None:
+        self._pieces: list[_Piece] = []
         self._start_over(saved)
 
     def __len__(self) -> int:
@@ -53,6 +55,22 @@ class HeldEvents:
         """Coded, and for the most part not copied."""
         return self._joined([piece.events for piece in self._from(time_us)])
 
+    def in_parts(self, time_us: int, principals: Collection[str] | None) -> Iterator[pl.DataFrame]:
+        """As `since`, for some principals or all, in frames that each have all of their own.
+
+        Judging takes several times the events' own size, so frames are small where they can be.
+        """
+        events, principal = self.since(time_us), pl.col("principal")
+        if events.height <= _PART_EVENTS:
+            yield events if principals is None else events.filter(principal.is_in(list(principals)))
+            return
+        sizes = events.group_by(principal).len().sort("len")
+        if principals is not None:
+            sizes = sizes.filter(principal.is_in(list(principals)))
+        part = pl.col("len").cast(pl.Int64).cum_sum() // _PART_EVENTS
+        for names in sizes.with_columns(part=part).partition_by("part"):
+            yield events.filter(principal.is_in(names["principal"].implode()))
+
     def has_before(self, time_us: int) -> bool:
         return any(piece.first_us < time_us for piece in self._pieces)
 
@@ -76,7 +94,7 @@ class HeldEvents:
 
     def _start_over(self, frames: Iterable[pl.DataFrame]) -> None:
         self._codes, self._dropped = new_codes(), 0
-        self._pieces: list[_Piece] = []
+        self._pieces = []
         for frame in frames:
             for events in frame.iter_slices(PIECE_EVENTS):
                 self._keep(coded(events, self._codes))

@@ -9,11 +9,13 @@ request for repair. The three marks depend only on the sequence of `add` and `re
 never on when `flush` is called, so two workers that read one log agree on who owns each day.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import polars as pl
 
+from pipeline.cases import Case
 from pipeline.events import TIME_US, time_span
 from pipeline.findings import Findings, Relearn
 from pipeline.held_events import PIECE_EVENTS, HeldEvents
@@ -274,12 +276,12 @@ class OpenDays:
         since_us = min(again.first_us, min(news_from_us.values(), default=NEVER))
         first_day = max(since_us // DAY_US, self._owned_from_day)
         last_day = (self.marks.watermark_us or 0) // DAY_US
-        cases = []
+        cases: list[Case] = []
         if first_day > last_day:
             principals = set()
         elif principals:
-            events = self._from_day(first_day, principals)
-            cases = judge_activity(events, self.lens, first_day)
+            for events in self._from_day(first_day, principals):
+                cases += judge_activity(events, self.lens, first_day)
         volume = self._judge_volume(principals, first_day) if with_volume else None
         for suspect in volume.suspects if volume else ():
             suspect.is_news = news_from_us.get(suspect.principal, NEVER) // DAY_US <= suspect.day
@@ -308,12 +310,12 @@ class OpenDays:
         if not (principals or is_closing):
             return Volume(partition=self.learner.partition)
         if self._has_tallies and not is_closing and not self._rejudge.everyone:
-            events = self._from_day(from_day, principals)
+            parts = self._from_day(from_day, principals)
         else:
-            events = self._from_day(from_day, None)
+            parts = self._from_day(from_day, None)
             self.learner.start_over(self.learner.history)
-        activity = Activity(events, self.lens, from_day)
-        volume = self.learner.judge(activity, first_day, marks.first_open_day)
+        activities = (Activity(events, self.lens, from_day) for events in parts)
+        volume = self.learner.judge_in_parts(activities, first_day, marks.first_open_day)
         volume.suspects = [
             suspect for suspect in volume.suspects if suspect.principal in principals
         ]
@@ -321,12 +323,9 @@ class OpenDays:
         marks.unlearned_from_day, self._has_tallies = marks.first_open_day, True
         return volume
 
-    def _from_day(self, day: int, principals: set[str] | None) -> pl.DataFrame:
+    def _from_day(self, day: int, principals: set[str] | None) -> Iterator[pl.DataFrame]:
         """With the day's lookback. No principals means all."""
-        events = self.events.since(day * DAY_US - self.lens.lookback_us)
-        if principals is None:
-            return events
-        return events.filter(pl.col("principal").is_in(list(principals)))
+        return self.events.in_parts(day * DAY_US - self.lens.lookback_us, principals)
 
     def _take_stale(self) -> Stale | None:
         scope, self._stale = self._stale, _Scope()

@@ -1,14 +1,18 @@
 """Every alert's current revision, and the drafts of its next: a revision for each real change."""
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
+from pipeline.alert_shelf import AlertShelf
 from pipeline.alerts import Alert
 from pipeline.context import Context
 from pipeline.handling import HANDLING, Handling, unhandled
 from pipeline.privacy.alert_ids import KeptIds, renamed
 from pipeline.privacy.erasures import Erasures
 from pipeline.times import iso, parse_iso
+
+_RENAMED_AT_ONCE = 10_000
 
 
 class Revision(NamedTuple):
@@ -21,7 +25,7 @@ class Register:
     """Drafts are as the rules give them. People's decisions are applied as they are issued."""
 
     def __init__(self, context: Context, alerts: Iterable[Alert]) -> None:
-        self.current = {alert.id: alert for alert in alerts}
+        self.current = AlertShelf(alerts)
         # The ids among those last issued that somebody should be told of.
         self.news: set[str] = set()
         # For a standing condition, since when it has held.
@@ -34,6 +38,10 @@ class Register:
         self._renamed: set[str] = set()
         self._handling = Handling(context)
         self._next_expiry_us = 0
+
+    @property
+    def drafts(self) -> int:
+        return len(self._drafts)
 
     def latest(self, alert_id: str) -> Alert:
         draft = self._drafts.get(alert_id)
@@ -67,7 +75,8 @@ class Register:
 
     def take_decisions(self, context: Context) -> None:
         before, self._handling = self._handling, Handling(context)
-        self._next_expiry_us = 0
+        if not self._handling.is_like(before):
+            self._next_expiry_us = 0
         for alert_id, fact in self._handling.decisions.items():
             if fact != before.decisions.get(alert_id) and alert_id in self:
                 self.draft(self.latest(alert_id), corrects=False)
@@ -78,12 +87,14 @@ class Register:
 
     def rename(self, erasures: Erasures) -> None:
         """Withdrawn alerts too, so that compaction can clear the name from the topic."""
-        for alert in renamed(list(self.current.values()), erasures):
-            if alert is not self.current[alert.id]:
-                # What is compared with it from now on then differs only by what has happened.
-                self.current[alert.id] = alert
-                self._renamed.add(alert.id)
-                self._drafts.setdefault(alert.id, Revision(unhandled(alert), True))
+        every = iter(self.current.values())
+        while before := list(islice(every, _RENAMED_AT_ONCE)):
+            for old, alert in zip(before, renamed(before, erasures), strict=True):
+                if alert is not old:
+                    # What is compared with it from now on then differs only by what has happened.
+                    self.current[alert.id] = alert
+                    self._renamed.add(alert.id)
+                    self._drafts.setdefault(alert.id, Revision(unhandled(alert), True))
         for alert in renamed([draft.alert for draft in self._drafts.values()], erasures):
             self._drafts[alert.id] = self._drafts[alert.id]._replace(alert=alert)
         self._kept_ids.note(draft.alert for draft in self._drafts.values())

@@ -37,7 +37,8 @@ def read_lots(lots: Sequence[Lot], options: ReadOptions) -> Reading:
     usual, others = _split(lots, options)
     times = [events["event_time"] for events in usual]
     pieces = []
-    if len(lots) > 1 and 0 < sum(map(len, others)) <= _FEW_OTHERS and sum(map(len, usual)):
+    has_usual = any(events.height for events in usual)
+    if len(lots) > 1 and 0 < sum(map(len, others)) <= _FEW_OTHERS and has_usual:
         pieces.append(_together(lots, others, options))
     else:
         for number, (lot, documents) in enumerate(zip(lots, others, strict=True)):

@@ -11,7 +11,7 @@ from auditline.comparison import caveats, compare
 from auditline.comparison_report import print_comparison
 from auditline.junit import write_junit
 from auditline.noise import noisiest, print_noisiest
-from auditline.report import Report, exit_status, print_input, print_report
+from auditline.report import Report, exit_status, print_input, print_report, print_report_as_json
 from auditline.settings import Settings
 from auditline.terminal import print_json, say
 from pipeline.errors import InputError, UnreachableError
@@ -104,7 +104,7 @@ def replay(options: Namespace, settings: Settings) -> int:
 
 def _show(report: Report, options: Namespace, more: str) -> None:
     if options.json:
-        print_json(report)
+        print_report_as_json(report)
     else:
         print_report(report, more)
     if options.junit:

@@ -152,7 +152,9 @@ class Trial:
         with Tail(self.connection, wait_ms=50) as tail:
             [place] = tail.places_of(topic)
             records = tail.read_all(place)
-            return [orjson.loads(each.value) for each in records if each.value and each.offset < end]
+            return [
+                orjson.loads(each.value) for each in records if each.value and each.offset < end
+            ]
 
 
 @contextmanager

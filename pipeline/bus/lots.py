@@ -131,7 +131,7 @@ class _AsOneRecord:
 
     def validate_crc(self) -> bool:
         """Asked of the batch and then of its record, by when an old batch may be opened."""
-        return self.value.is_sound
+        return bool(self.value.is_sound)
 
 
 class _Sized:

@@ -76,7 +76,9 @@ def new_consumer(connection: Connection, **options: Any) -> Any:
 class Tail:
     """For one thread. Sees only committed records."""
 
-    def __init__(self, connection: Connection, *, wait_ms: int = 500, may_rest: bool = False) -> None:
+    def __init__(
+        self, connection: Connection, *, wait_ms: int = 500, may_rest: bool = False
+    ) -> None:
         """A request for offsets can queue behind a fetch for `wait_ms`, or 0.5 s when quiet.
 
         With `may_rest` it can queue for seconds, and a read can outlast its timeout.

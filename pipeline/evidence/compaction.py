@@ -12,11 +12,13 @@ _TARGET_BYTES = 2 * _SMALL_BYTES
 # Tiny files merge among themselves first, so that a trickle does not have the day's large file
 # written again every few minutes.
 _TINY_BYTES = 256 << 10
+# A backlog is stored in larger files than this. Merging those at once would write it all twice.
+_PARTIAL_BYTES = 2 << 20
 
 
 def crowds(files: pl.DataFrame, crowd: int) -> Iterator[list[str]]:
     """The merges that cannot wait, even while rows pour in. Take one, then ask again."""
-    for count, size in ((crowd // 2, _TINY_BYTES), (crowd, _SMALL_BYTES)):
+    for count, size in ((crowd // 2, _TINY_BYTES), (crowd, _PARTIAL_BYTES)):
         small = files.filter(pl.col("bytes") < size)
         yield from _merges(small.filter(pl.len().over("date") >= count))
 

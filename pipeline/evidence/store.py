@@ -9,6 +9,7 @@ import orjson
 import polars as pl
 
 from pipeline import coverage
+from pipeline.alert_shelf import AlertShelf
 from pipeline.alerts import Alert
 from pipeline.casebook import Revision
 from pipeline.context import Context
@@ -103,6 +104,20 @@ class Evidence:
     def current_alerts(self) -> list[Alert]:
         is_current = pl.col("revision") == pl.col("revision").max().over("id")
         return [alert for alert, _ in layouts.revisions_of(self.alerts.scan().filter(is_current))]
+
+    def shelved_alerts(self) -> AlertShelf:
+        """As `current_alerts`, however many there are."""
+
+        def revisions() -> Iterator[Alert]:
+            for path in self.alerts.files()["path"]:
+                rows = self.alerts.scan_files(pl.Series([path])).select("document").collect()
+                yield from map(Alert.model_validate_json, rows.to_series())
+
+        shelf = AlertShelf()
+        for alert in revisions():
+            if (known := shelf.get(alert.id)) is None or alert.revision > known.revision:
+                shelf[alert.id] = alert
+        return shelf
 
     def history(self, id_prefix: str) -> list[Revision]:
         rows = self.alerts.scan().filter(pl.col("id").str.starts_with(id_prefix))

@@ -37,26 +37,32 @@ class Learner:
         self._shares: dict[int, pl.DataFrame] = {}
 
     def judge(self, activity: Activity, first_wanted_day: int, first_open_day: int) -> Volume:
-        """`activity` starts at the first day not yet learned. Days before the open ones are
-        learned now, and must have all of the partition's principals.
+        return self.judge_in_parts([activity], first_wanted_day, first_open_day)
+
+    def judge_in_parts(
+        self, activities: Iterable[Activity], first_wanted_day: int, first_open_day: int
+    ) -> Volume:
+        """No two activities share a principal. They start at the first day not yet learned. Days
+        before the open ones are learned now, and must have all of the partition's principals.
 
         Tallies are whole only if every principal has been in some activity since the start.
         """
-        volume = Volume(partition=self.partition)
-        settings = activity.policy.checks.unusual_read_volume
-        if not settings.enabled:
-            return volume
-        over = {
-            (c.principal or "", c.day or 0): c for c in unusual_read_volume.over_limit(activity)
-        }
-        for judged in self._walk(activity, first_open_day) if settings.baseline else ():
-            self._share(judged, activity.lens)
-            if judged.day >= first_wanted_day:
-                volume.suspects += self._suspects(judged, over, activity.lens)
-                volume.tallies.append(self._tally(judged.day))
-        for (name, day), case in over.items():
-            if day >= first_wanted_day:
-                volume.suspects.append(self._suspect(name, day, 0, [], case, activity.lens))
+        volume, days = Volume(partition=self.partition), set[int]()
+        for activity in activities:
+            settings = activity.policy.checks.unusual_read_volume
+            if not settings.enabled:
+                return volume
+            cases = unusual_read_volume.over_limit(activity)
+            over = {(case.principal or "", case.day or 0): case for case in cases}
+            for judged in self._walk(activity, first_open_day) if settings.baseline else ():
+                self._share(judged, activity.lens)
+                if judged.day >= first_wanted_day:
+                    volume.suspects += self._suspects(judged, over, activity.lens)
+                    days.add(judged.day)
+            for (name, day), case in over.items():
+                if day >= first_wanted_day:
+                    volume.suspects.append(self._suspect(name, day, 0, [], case, activity.lens))
+        volume.tallies = list(map(self._tally, sorted(days)))
         self._shares = {day: rows for day, rows in self._shares.items() if day >= first_open_day}
         return volume
 
@@ -75,7 +81,8 @@ class Learner:
         history = self.history.of(principals.to_list())
         days = sorted(day for day in reads["day"].unique() if day >= activity.first_day)
         last_closed = max((day for day in days if day < first_open_day), default=None)
-        row_of, bit_of = numbering(reads["principal"], history.row_of), measures.object_bits(reads["object"])
+        row_of = numbering(reads["principal"], history.row_of)
+        bit_of = measures.object_bits(reads["object"])
         for day in days:
             own = reads.filter(
                 pl.col("minute").is_between(

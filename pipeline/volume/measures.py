@@ -100,7 +100,8 @@ def measure(reads: pl.DataFrame, day: int, seen: NDArray[np.uint8]) -> Measured:
         order = order[np.argsort(spot[order])]
         peaks[name] = _peaks(spot[order], shared.gather(order).to_numpy(), HOUR_MINUTES, len(rows))
     hour = spots % _STRIDE // HOUR_MINUTES
-    hourly = np.bincount(spots // _STRIDE * 25 + hour, counts, len(rows) * 25).reshape(-1, 25)[:, 1:]
+    hourly = np.bincount(spots // _STRIDE * 25 + hour, counts, len(rows) * 25)
+    hourly = hourly.reshape(-1, 25)[:, 1:]
     amounts = {name: peak.astype(np.float64) for name, (peak, _) in peaks.items()}
     amounts["pace"] /= _PACE_UNIT
     amounts["reads"] = hourly.sum(axis=1).astype(np.float64)

@@ -74,7 +74,8 @@ def split_usual_documents(cells: pl.DataFrame, options: ReadOptions) -> pl.DataF
         for kind, keys in zip(examples["kind"], json_text.keys_of(examples[TEXT]), strict=True)
         if set(keys) <= _COLUMNS
     ]
-    return split_usual(cells.filter(kinds.is_in(pl.Series(known, dtype=kinds.dtype).implode())), options)[0]
+    is_known = kinds.is_in(pl.Series(known, dtype=kinds.dtype).implode())
+    return split_usual(cells.filter(is_known), options)[0]
 
 
 def split_usual(cells: pl.DataFrame, options: ReadOptions) -> tuple[pl.DataFrame, pl.DataFrame]:

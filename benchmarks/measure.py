@@ -19,7 +19,8 @@ class Measured:
     output: str
     wall_s: float
     cpu_s: float
-    # The highest sum of resident memory, sampled five times a second.
+    # The highest sum of resident memory, sampled five times a second. Pages of libraries, which
+    # the processes share, are counted for the process that has the most.
     peak_mb: float
     broker_peak_mb: float
 
@@ -31,16 +32,17 @@ def measure(command: Sequence[object]) -> Measured:
     with tempfile.TemporaryFile("w+") as output:
         root = psutil.Popen(list(map(str, command)), stdout=output, stderr=subprocess.DEVNULL)
         while True:
-            ours = broker = 0
+            ours = libraries = broker = 0
             with suppress(psutil.Error):
                 for process in (root, *root.children(recursive=True)):
                     cpu[process.pid] = sum(process.cpu_times()[:2])
-                    resident = process.memory_info().rss
+                    memory = process.memory_info()
                     if process.name() == "java":
-                        broker += resident
+                        broker += memory.rss
                     else:
-                        ours += resident
-            peak, broker_peak = max(peak, ours), max(broker_peak, broker)
+                        shared = getattr(memory, "shared", 0)
+                        ours, libraries = ours + memory.rss - shared, max(libraries, shared)
+            peak, broker_peak = max(peak, ours + libraries), max(broker_peak, broker)
             with suppress(psutil.TimeoutExpired):
                 status = root.wait(0.2)
                 break

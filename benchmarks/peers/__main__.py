@@ -160,6 +160,8 @@ def main() -> None:
         f"{hardware()}. The broker shares the cores, and is left out of CPU time and memory.",
         f"Whole processes, start to exit: medians of {options.runs}, with the lowest and highest. "
         f"Start-up is the same command on {_HANDFUL} events, and is part of the other times.",
+        "From a topic, auditline is timed to its last alert, with the archiver running. It has "
+        "`--processes 2` on its own format, and 3 on plain JSON and live.",
         "auditline runs every check and stores the evidence. A peer runs two checks on events "
         f"keyed by principal. Faust gets at most the first {options.faust_rows:,} events.",
     ]

@@ -3,7 +3,7 @@
 import os
 import platform
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -105,12 +105,19 @@ def markdown(results: Results, notes: Sequence[str]) -> str:
                 peak = _spread([run.peak_mb for run in runs], 0)
                 cells = [title, name, f"{events:,}", *_times(runs), rate, peak]
                 lines.append(_row(*cells, *_times(series.starts)))
+                if stored := [_until_stored(run) for run in runs if run.stored_wall_s]:
+                    what = f"{name}, until the evidence is stored too"
+                    lines.append(_row(title, what, f"{events:,}", *_times(stored), *"----"))
     lines += ["", _row("Path", "Measure", "Measured", "Without start-up", "Target", "Met")]
     lines.append("|---|---|--:|--:|---|---|")
     for path, what, measured, net, target, is_met in verdicts(results):
         numbers = f"{measured:.2f}", f"{net:.2f}" if net else "-"
         lines.append(_row(PATHS[path], what, *numbers, target, "yes" if is_met else "no"))
     return "\n".join([*lines, "", *(f"- {note}" for note in notes)])
+
+
+def _until_stored(run: Sample) -> Sample:
+    return replace(run, wall_s=run.stored_wall_s or 0, cpu_s=run.stored_cpu_s or 0)
 
 
 def _row(*cells: str) -> str:

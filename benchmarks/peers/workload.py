@@ -104,12 +104,17 @@ def peer_alerts(revisions: Iterable[Document]) -> Alerts:
     return {(a["check"], a["principal"], a["object"], a["day"]): a["count"] for a in revisions}
 
 
-def whole_workload(data: Dataset, folder: Path) -> Workload:
-    # The events span a week whatever their number, so the limit grows with them.
+def policy_with_limit(data: Dataset, folder: Path) -> tuple[int, Path]:
+    """The events span a week whatever their number, so the limit grows with them."""
     limit = max(2, data.rows // 10_000)
     checks = {VOLUME: {"limit": {"reads": limit, "window": "1h"}}}
-    policy, readers = folder / "policy.yaml", folder / "readers.tsv"
+    policy = folder / "policy.yaml"
     policy.write_text(f"{data.policy.read_text()}checks: {json.dumps(checks)}\n")
+    return limit, policy
+
+
+def whole_workload(data: Dataset, folder: Path) -> Workload:
+    (limit, policy), readers = policy_with_limit(data, folder), folder / "readers.tsv"
     readers.write_text("".join(_readers(data)))
     rules = Rules(limit, policy, readers, (data.grants, data.groups))
     return Workload(data.audit[0], data.rows, rules)

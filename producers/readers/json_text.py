@@ -62,8 +62,8 @@ def extract_paths(texts: pl.Series, paths: Mapping[str, Sequence[str]]) -> pl.Da
 def extract_shape(texts: pl.Series, shape: Mapping[str, Any]) -> pl.Series:
     """A struct for each text, in half the time of `extract_paths`.
 
-    `shape` has None for a key whose text is wanted, and another shape for an object. A struct is
-    null where its value is no object.
+    `shape` has None for a key whose text is wanted, and another shape for an object. Where that is
+    no object, all its fields are null.
     """
 
     def typed(part: Mapping[str, Any]) -> dict[str, Any]:

@@ -28,7 +28,7 @@ _SHAPE: dict[str, Any] = {
     **dict.fromkeys(("event_time", "event_id", "action_name", "service_name", "workspace_id")),
     "user_identity": {"email": None},
     "response": {"status_code": None},
-    "identity_metadata": {"acting_resource_type": None},
+    "identity_metadata": None,
     "request_params": dict.fromkeys(
         ("table_full_name", "full_name_arg", "securables", "workspace_id", "metastore_id")
     ),
@@ -42,7 +42,9 @@ _OTHER_KEYS = {*actions.FULL_NAMES, "function_info", "policy_info", "name", "dry
 _OTHER_KEYS -= _SHAPE["request_params"].keys()
 # If all began with a quote, the search would stop at every quote, and take eight times as long.
 _UNUSUAL = "|".join(['ctingResourceType"', *(f'"{key}"' for key in sorted(_OTHER_KEYS))])
-_METADATA_AS_TEXT = r'"identity_metadata"\s*:\s*"'
+_HAS_PARAMETERS = r'"request_params"\s*:\s*\{'
+_PAIR = r'"\w+":(null|"[^"\\]*")'
+_FLAT_OBJECT = rf"^\{{({_PAIR}(,{_PAIR})*)?\}}$"
 # Nesting past the limit takes more bytes than this, so these are safe to parse.
 _IS_SHORT = pl.col(TEXT).str.len_bytes() <= 10 * limits.MAX_NESTING
 # None of these changes anything, so none states a fact.
@@ -100,9 +102,8 @@ def _fields(parsed: pl.Series) -> pl.DataFrame:
             "workspace": top["workspace_id"],
             "email": top["user_identity"].struct[0],
             "status": top["response"].struct[0],
-            "acting": top["identity_metadata"].struct[0],
-            "has_metadata": top["identity_metadata"].is_not_null(),
-            "has_parameters": top["request_params"].is_not_null(),
+            "metadata": top["identity_metadata"],
+            "has_parameters": asked.select(pl.any_horizontal(pl.all().is_not_null())).to_series(),
             "table": asked["table_full_name"],
             "asked": asked["full_name_arg"],
             "securables": asked["securables"],
@@ -114,20 +115,21 @@ def _fields(parsed: pl.Series) -> pl.DataFrame:
 
 def _are_usual(rows: pl.DataFrame, options: ReadOptions) -> pl.Series:
     reading = [action for action in rows["action"].unique().drop_nulls() if _is_reading(action)]
-    listed = pl.col("securables")
+    listed, kinds = pl.col("securables"), rows["metadata"].unique().drop_nulls()
+    is_acting = kinds.str.contains('"acting_resource_type":"', literal=True)
+    plain_kinds = kinds.filter(kinds.str.contains(_FLAT_OBJECT) & ~is_acting)
+    # Parameters exported as text look like an object with none of ours, so those get a second look.
+    unsure = pl.when(~pl.col("has_parameters")).then(TEXT)
     is_usual = pl.all_horizontal(
         pl.col("action").is_in(reading),
         TIME_US.is_between(0, options.now_us + DAY_US),
         pl.col("status").str.contains(r"^[0-9]{3,4}$"),
-        pl.col("acting").is_null(),
-        "has_parameters",
+        pl.col("metadata").is_null() | pl.col("metadata").is_in(plain_kinds.implode()),
+        unsure.str.contains(_HAS_PARAMETERS).fill_null(True),
         pl.col("email") != "",
         listed.is_null() | (listed.str.contains(_ONE_TABLE) & _NAMED.is_null()),
         *(_is_tidy(name) for name in ("event_id", "service", "workspace")),
     )
-    if not rows["has_metadata"].all():
-        without = pl.when(~pl.col("has_metadata")).then(TEXT)
-        is_usual &= ~without.str.contains(_METADATA_AS_TEXT).fill_null(False)
     return rows.select(is_usual.fill_null(False)).to_series()
 
 

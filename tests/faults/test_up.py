@@ -20,10 +20,12 @@ def _workers(up):
 def test_up_restarts_a_killed_worker_and_leaves_nothing_after_ctrl_c(tmp_path, exports):
     launcher = Launcher(tmp_path, {"home": tmp_path / "home", "session_timeout": 3})
     try:
-        up = launcher.start("up")
+        up = launcher.start("up", "--processes", "2")
         up.must_live = True
         launcher.wait_for(lambda: "Took over" in up.output, "the first worker")
         (first,) = _workers(up)
+        launcher.wait_for(lambda: _workers(first), "the archiver's process")
+        (archiver,) = _workers(first)
         first.kill()
 
         replay = launcher.start("replay", exports.audit[0], "--wait")
@@ -31,6 +33,8 @@ def test_up_restarts_a_killed_worker_and_leaves_nothing_after_ctrl_c(tmp_path, e
         assert "ended with status -9, and is started again" in up.output
         (second,) = _workers(up)
         assert second.pid != first.pid
+        assert [helper.cmdline()[-1] for helper in _workers(second)] == ["--only=archiver"]
+        launcher.wait_for(lambda: not _is_running(archiver), "the first archiver to end")
 
         family = psutil.Process(up.pid).children(recursive=True)
         assert "java" in [process.name() for process in family]

@@ -17,6 +17,8 @@ ODD_VALUES += ['{"acting_resource_type":"job"}', '{"email":"z@x.io"}', '{"status
 ODD_VALUES += ['[{"type":"TABLE","full_name":"A.b.c"}]', '[{"type":"VOLUME","full_name":"a.b.c"}]']
 PLACES = [(key,) for key in usual_rows._SHAPE]
 PLACES += [(key, inner) for key, shape in usual_rows._SHAPE.items() for inner in shape or ()]
+ODD_VALUES += ['{"full_name_arg":"a.b.c"}', '{"run_by":null}', '{"run_by', "job"]
+PLACES += [("identity_metadata", key) for key in ("acting_resource_type", "run_by")]
 PLACES += [
     ("request_params", key) for key in ("name", "dry_run", "url", "catalog_name", "name_arg")
 ]

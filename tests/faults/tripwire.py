@@ -8,7 +8,7 @@ With `raise` for the signal, the step fails with an exception.
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -71,23 +71,22 @@ def _write_torn(write: Callable[..., range]) -> Callable[..., range]:
     def wrapped(checkpoints: Checkpoints, *arguments: Any) -> range:
         if "save-torn" not in _armed():
             return write(checkpoints, *arguments)
-        sender, seal, size = checkpoints._sender, wire.seal_in_parts, wire.PAYLOAD_BYTES
+        sender, seal, size = checkpoints._sender, wire.seal_packed, wire.PAYLOAD_BYTES
 
         def first_parts(kind: str, *more: Any) -> Iterator[bytes]:
             # Even a small state must make several parts.
-            wire.PAYLOAD_BYTES = 100 if len(more[1]) < 20 * size else size
+            wire.PAYLOAD_BYTES = 100 if len(more[1]) < 4 * size else size
             for index, record in enumerate(seal(kind, *more)):
                 if index == 2 and kind == "checkpoint":
                     sender.confirm()
                     _trip("save-torn")
                 yield record
 
-        seal_in_parts: Callable[..., Iterable[bytes]] = first_parts
-        setattr(wire, "seal_in_parts", seal_in_parts)  # noqa: B010
+        wire.seal_packed = first_parts
         try:
             return write(checkpoints, *arguments)
         finally:
-            wire.seal_in_parts, wire.PAYLOAD_BYTES = seal, size
+            wire.seal_packed, wire.PAYLOAD_BYTES = seal, size
 
     return wrapped
 

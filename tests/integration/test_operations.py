@@ -1,5 +1,6 @@
 """Running the pipeline: bad records, topic shapes, status, metrics and live policy edits."""
 
+import base64
 import json
 import random
 import re
@@ -62,7 +63,9 @@ def test_garbage_on_any_topic_is_rejected_and_stops_nobody(
     inputs += ["lineage", "lineage.raw", "runs", "runs.raw"]
     roomy = {"max.message.bytes": "9000000"}
     admin.alter_configs([ConfigResource("TOPIC", f"{prefix}.{role}", roomy) for role in inputs])
-    garbage = [None, b"\xff\x00 not JSON", b"{}", random.Random(1).randbytes(5_000_000)]
+    # Larger than a fetch even under Snappy. Mostly text, since other bytes are slow to escape.
+    noise = random.Random(1).randbytes(3_700_000)
+    garbage = [None, b"\xff\x00 not JSON", b"{}", noise[:70_000] + base64.b64encode(noise)]
 
     def scatter(compression):
         producer = KafkaProducer(

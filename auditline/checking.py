@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from auditline.backtesting import judge, with_clock, with_outcomes
 from auditline.report import Report, build_report
 from auditline.terminal import tell
-from pipeline.alerts import Alert
+from pipeline.census import Census, Counted
 from pipeline.checks import history
 from pipeline.checks.queries import Outcome, run_queries
 from pipeline.context import Context
@@ -63,7 +63,7 @@ def run_checks(
 
 def record_scan(
     evidence: Evidence,
-    alerts: Collection[Alert],
+    alerts: Counted,
     coverage: Coverage,
     context: Context,
     outcomes: Sequence[Outcome],
@@ -71,7 +71,7 @@ def record_scan(
     days: range,
 ) -> None:
     """`days` are those that the scanned files span."""
-    at_us = now_us()
+    at_us, alerts = now_us(), Census.of(alerts)
     covered = {day: Coverage() for day in days[-_MOST_EMPTY_DAYS:]}
     covered |= {day: seen for day, seen in coverage.days.items() if day in days}
     runs = history.query_runs(outcomes, context.policy, "scan", at_us // DAY_US, as_of_us)

@@ -10,6 +10,7 @@ import orjson
 from auditline.terminal import heading, plain, print_json, say, styled, table
 from pipeline.alert_shelf import AlertShelf
 from pipeline.alerts import Alert
+from pipeline.census import Census
 from pipeline.checks.queries import Outcome
 from pipeline.context import Context
 from pipeline.coverage import Coverage
@@ -26,8 +27,11 @@ _NAMES_SHOWN = 8
 class _Standing:
     """Alerts as documents, by urgency, made afresh for each pass so that memory stays bounded."""
 
-    def __init__(self, shelf: AlertShelf) -> None:
+    def __init__(self, shelf: AlertShelf, census: Census) -> None:
         self._shelf = shelf
+        self.states = Counter[str]()
+        for kind, count in census:
+            self.states[kind.state] += count
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return (each.model_dump() for each in self._shelf.by_urgency() if each.state != "withdrawn")
@@ -39,6 +43,7 @@ def build_report(
     coverage: Coverage,
     context: Context,
     outcomes: Iterable[Outcome] = (),
+    census: Census | None = None,
 ) -> Report:
     """Withdrawn alerts are left out: they depend on the order in which things arrived.
 
@@ -46,16 +51,18 @@ def build_report(
     """
     documents: Iterable[dict[str, Any]]
     if isinstance(alerts, AlertShelf):
-        documents = _Standing(alerts) if alerts.is_large else list(_Standing(alerts))
-        alerts = alerts.values()
+        census = census or Census(alerts.values())
+        standing = _Standing(alerts, census)
+        documents = standing if alerts.is_large else list(standing)
     else:
         alerts = sorted((each for each in alerts if each.state != "withdrawn"), key=Alert.urgency)
         documents = [alert.model_dump() for alert in alerts]
+        census = census or Census(alerts)
     return {
         **loaded,
         "coverage": coverage.document(),
         "warnings": warnings(coverage, context) + expiry_warnings(context.policy, now_us()),
-        "checks": verdicts(alerts, coverage, context, {o.check: o.gap for o in outcomes}),
+        "checks": verdicts(census, coverage, context, {o.check: o.gap for o in outcomes}),
         "alerts": documents,
     }
 
@@ -91,11 +98,12 @@ def print_findings(report: Report, more: str) -> None:
     for warning in report["warnings"]:
         say(f"Warning: {warning}", hang=2)
     _print_checks(report["checks"])
-    states = Counter(alert["state"] for alert in report["alerts"])
+    alerts = report["alerts"]
+    states = alerts.states if isinstance(alerts, _Standing) else Counter(a["state"] for a in alerts)
     hits = states["open"] + states["acknowledged"]
     closed = [f"{states[state]:,} {state}" for state in ("resolved", "suppressed") if states[state]]
     heading(", ".join([counted(hits, "open alert"), *closed]))
-    urgent = (alert for alert in report["alerts"] if alert["state"] in ("open", "acknowledged"))
+    urgent = (alert for alert in alerts if alert["state"] in ("open", "acknowledged"))
     for alert in islice(urgent, min(hits, _ALERTS_SHOWN)):
         print_alert(alert)
     if hits > _ALERTS_SHOWN:

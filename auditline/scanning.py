@@ -20,6 +20,7 @@ from pipeline.bus.drain import wait_until_drained
 from pipeline.bus.services import Services
 from pipeline.bus.tail import Place, Tail
 from pipeline.bus.topics import DEFAULT_PARTITIONS, find_topics
+from pipeline.census import Census
 from pipeline.checks.queries import Outcome, run_queries
 from pipeline.errors import InputError
 from pipeline.evidence.store import Evidence
@@ -132,9 +133,10 @@ def scan(
         loaded = load.document(duplicates + duplicate_events(evidence, load))
         coverage = evidence.coverage(context.policy).with_runs(evidence.runs.scan().collect())
         alerts = evidence.shelved_alerts()
-        report = build_report(loaded, alerts, coverage, context, outcomes)
+        census = Census(alerts.values())
+        report = build_report(loaded, alerts, coverage, context, outcomes, census)
         days = range(load.first_us // DAY_US, load.last_us // DAY_US + 1)
-        record_scan(evidence, alerts.values(), coverage, context, outcomes, as_of_us, days)
+        record_scan(evidence, census, coverage, context, outcomes, as_of_us, days)
     return {**report, **delivered, "home": str(home), "prefix": chosen.prefix}
 
 

@@ -6,6 +6,8 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
+from pydantic import ValidationError
+
 from consumers.feed_watch import FeedWatch
 from consumers.lanes import Fences
 from consumers.run_clock import NEXT_DUE
@@ -209,16 +211,27 @@ class AlertConsumer:
             message = self._assembler.take(record.offset, record.value)
             if message is None or self._fences.is_stale(message.header):
                 return
-            findings = Findings.model_validate_json(message.payload())
+            findings = Findings.from_document(message.payload())
         except (wire.MalformedRecordError, ValueError) as error:
             self._rejects.append(record.rejected(error))
             return
         self._services.context.reach(message.header["stamp"])
         self._follow_context()
-        self._book.take_findings(findings, self._fences.admit(message.header, findings))
+        # The fence moves only after the last lot, so a successor takes the whole message again.
+        from_day = self._fences.first_open_days.get(message.header["lane"])
+        try:
+            taken = self._book.take_lots(findings, from_day, self._commit_if_crowded)
+        except ValidationError as error:
+            self._rejects.append(record.rejected(error))
+            return
+        self._book.take_findings(findings, self._fences.admit(message.header, findings), taken)
         if self._stragglers:
             self._stragglers.hear(findings)
         self._assembler.forget(self._fences.is_stale)
+
+    def _commit_if_crowded(self) -> None:
+        if self._book.drafts > _MOST_DRAFTS:
+            self.commit(even_if_quiet=False)
 
     def _load_state(self) -> tuple[_Saved, list[Suspect | Tally]]:
         latest: dict[bytes, memoryview] = {}

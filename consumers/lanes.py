@@ -25,7 +25,7 @@ def by_lane(partition: int, findings: Findings) -> Iterator[tuple[str, Findings]
     """An agent's findings, as the messages that carry them."""
     yield agent_lane(partition), findings.model_copy(update={"volume": None})
     if findings.volume:
-        no_rules = {"cases": [], "corrections": [], "quiet": [], "covers_rules": False}
+        no_rules = {"cases": [], "lots": [], "corrections": [], "quiet": [], "covers_rules": False}
         yield f"volume/{partition}", findings.model_copy(update=no_rules)
 
 
@@ -42,7 +42,7 @@ def send_findings(
 ) -> None:
     """Returns when Kafka holds them."""
     header = {"lane": lane, "turn": turn, "stamp": stamp}
-    records = wire.seal_in_parts("findings", header, findings.model_dump_json().encode())
+    records = wire.seal_in_parts("findings", header, findings.document())
     sender.deliver(services.topics["findings"], records)
 
 

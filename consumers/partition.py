@@ -37,7 +37,7 @@ class Partition:
         self._stamp = services.context.reach(saved.stamp) if saved else 0
         lens = services.context.log.lens_at(self._stamp)
         marks, held, history = saved[2:] if saved else (None, None, None)
-        self._days = OpenDays(lens, marks, held, Learner(number, history))
+        self._days = OpenDays(lens, marks, held, Learner(number, history), packs_cases=True)
         self._lessons = LessonReader()
         self._saved_offset = saved.next_offset if saved else 0
         self.next_offset = services.still_held(tail, [(self.place, self._saved_offset)])[self.place]

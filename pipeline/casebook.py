@@ -1,7 +1,7 @@
 """Folding cases into alerts. A source speaks for a whole scope, so what it omits is withdrawn."""
 
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ from pipeline.alert_shelf import AlertShelf
 from pipeline.alerts import Alert
 from pipeline.cases import Case
 from pipeline.context import Context
-from pipeline.findings import Findings, QueryRun
+from pipeline.findings import Findings, QueryRun, unpacked
 from pipeline.handling import REOPENED
 from pipeline.register import Register
 from pipeline.register import Revision as Revision
@@ -48,6 +48,7 @@ class Casebook:
         self._pseudonyms: list[str] = []
         # Principal -> id -> day, for activity alerts that stand.
         self._activity: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        self._of_volume: set[str] = set()
         self._from_facts: set[str] = set()
         # A SQL check -> the ids of its alerts.
         self._from_queries: defaultdict[str, set[str]] = defaultdict(set)
@@ -61,8 +62,7 @@ class Casebook:
             elif check and check.on_context:
                 self._from_facts.add(alert.id)
             elif check or kind == custom.MATCH:
-                day = parse_iso(alert.first_event_time or "") // DAY_US
-                self._activity[alert.principal or ""][alert.id] = day
+                self._note_activity(alert, parse_iso(alert.first_event_time or "") // DAY_US)
 
     @property
     def current(self) -> AlertShelf:
@@ -82,13 +82,27 @@ class Casebook:
         self._runs = RunAlerts(RunStage(self._router.context), self._register, earlier_first_us)
         return self._runs.stage
 
-    def take_findings(self, findings: Findings, from_day: int | None = None) -> None:
+    def take_lots(
+        self, findings: Findings, from_day: int | None, between: Callable[[], None]
+    ) -> set[str]:
+        """Draft the packed cases, and give their alerts' ids. Revisions may be taken `between`."""
+        first_day = findings.first_day if from_day is None else max(findings.first_day, from_day)
+        corrections, quiet = set(findings.corrections), set(findings.quiet)
+        found: set[str] = set()
+        for lot in findings.lots:
+            found |= self._draft_activity(_since(unpacked(lot), first_day), corrections, quiet)
+            between()
+        return found
+
+    def take_findings(
+        self, findings: Findings, from_day: int | None = None, from_lots: Container[str] = ()
+    ) -> None:
         """Replace the cases in the findings' scope, leaving alone any day before `from_day`."""
         if findings.query:
             self._take_rows(findings.query, findings.cases, findings.quiet)
             return
         first_day = findings.first_day if from_day is None else max(findings.first_day, from_day)
-        cases = [case for case in findings.cases if case.day is not None and case.day >= first_day]
+        cases = _since(findings.cases, first_day)
         found = self._draft_activity(cases, findings.corrections, findings.quiet)
         # An agent may have judged these before it heard of an erasure.
         principals = set(self._router.context.erasures.in_names(findings.principals))
@@ -99,9 +113,9 @@ class Casebook:
             self.ledger.take(volume, principals, days)
         for principal in self._activity.keys() & principals:
             for alert_id, day in list(self._activity[principal].items()):
-                if day not in days or alert_id in found:
+                if day not in days or alert_id in found or alert_id in from_lots:
                     continue
-                if self._is_of_volume(alert_id):
+                if alert_id in self._of_volume:
                     is_gone = bool(volume) and principal not in self.ledger.suspects.get(day, ())
                 else:
                     is_gone = findings.covers_rules
@@ -161,7 +175,7 @@ class Casebook:
         for cleared in (verdict for verdict in verdicts if not verdict.case):
             days = self._activity.get(cleared.principal, {})
             for alert_id, day in list(days.items()):
-                if day == cleared.day and self._is_of_volume(alert_id):
+                if day == cleared.day and alert_id in self._of_volume:
                     del days[alert_id]
                     self._register.withdraw(alert_id)
 
@@ -200,7 +214,7 @@ class Casebook:
     ) -> set[str]:
         drafts = self._draft(cases, corrections, quiet)
         for case, alert in zip(cases, drafts, strict=True):
-            self._activity[alert.principal or ""][alert.id] = case.day or 0
+            self._note_activity(alert, case.day or 0)
         return {alert.id for alert in drafts}
 
     def _draft(
@@ -208,20 +222,21 @@ class Casebook:
     ) -> list[Alert]:
         routed = [self._router.alert_for(case) for case in cases]
         alerts = self._register.identified(routed, self._router.context.erasures)
-        corrections, quiet = set(corrections), set(quiet)
+        corrections, quiet = (i if isinstance(i, set) else set(i) for i in (corrections, quiet))
         for case, given, alert in zip(cases, routed, alerts, strict=True):
             is_news = case.check in CHECKS and CHECKS[case.check].is_news_since
-            is_first = alert.id not in self.current
             corrects = given.id in corrections and not (
-                is_first and is_news and is_news(case, self._before_edit)
+                is_news and alert.id not in self.current and is_news(case, self._before_edit)
             )
             self._register.draft(alert, corrects=corrects, is_quiet=given.id in quiet)
             if case.day is None or case.since_us is not None:
                 self._register.standing_since_us[alert.id] = case.since_us or ALWAYS
         return alerts
 
-    def _is_of_volume(self, alert_id: str) -> bool:
-        return self._register.latest(alert_id).check == unusual_read_volume.NAME
+    def _note_activity(self, alert: Alert, day: int) -> None:
+        self._activity[alert.principal or ""][alert.id] = day
+        if alert.check == unusual_read_volume.NAME:
+            self._of_volume.add(alert.id)
 
     def _erased(self, suspects: list[Suspect]) -> list[Suspect]:
         if not (erasures := self._router.context.erasures):
@@ -238,6 +253,10 @@ class Casebook:
                 self._activity[now] |= self._activity.pop(name)
         self.ledger.rewrite(self._erased)
         self._pseudonyms = erasures.pseudonyms
+
+
+def _since(cases: list[Case], first_day: int) -> list[Case]:
+    return [case for case in cases if case.day is not None and case.day >= first_day]
 
 
 def _wanted_load(context: Context) -> float:

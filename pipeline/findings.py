@@ -1,9 +1,16 @@
 """What judging activity produces: findings for the alert consumer, and requests for repair."""
 
-from pydantic import BaseModel
+from collections.abc import Iterator
+
+from pydantic import BaseModel, Field, TypeAdapter
 
 from pipeline.cases import Case
 from pipeline.volume.suspects import Volume
+
+_CASES = TypeAdapter(list[Case])
+# The document is ordinary JSON. Its lines let a reader take the cases a lot at a time.
+_OPENING, _BETWEEN, _CLOSING = b'{"cases":[\n', b",\n", b"\n],"
+_LOT_CASES = 5_000
 
 
 class QueryRun(BaseModel):
@@ -31,6 +38,35 @@ class Findings(BaseModel):
     volume: Volume | None = None
     # Set when the cases are instead the rows of one run of this SQL check.
     query: QueryRun | None = None
+    # More cases, in lots as `packed` gives them. Text takes a quarter of the room of objects.
+    lots: list[bytes] = Field(default=[], exclude=True)
+
+    def document(self) -> bytes:
+        if not self.lots:
+            return self.model_dump_json().encode()
+        rest = self.model_dump_json(exclude={"cases"}).encode().removeprefix(b"{")
+        lots = [piece for lot in (*packed(self.cases), *self.lots) for piece in (_BETWEEN, lot)]
+        return b"".join((_OPENING, *lots[1:], _CLOSING, rest))
+
+    @classmethod
+    def from_document(cls, document: bytes) -> "Findings":
+        """The first lot of cases is unpacked, and any others are left in `lots`."""
+        if not document.startswith(_OPENING):
+            return cls.model_validate_json(document)
+        end = document.rindex(_CLOSING)
+        first, *lots = document[len(_OPENING) : end].split(_BETWEEN)
+        findings = cls.model_validate_json(_OPENING + first + document[end:])
+        findings.lots = lots
+        return findings
+
+
+def packed(cases: list[Case]) -> Iterator[bytes]:
+    for start in range(0, len(cases), _LOT_CASES):
+        yield _CASES.dump_json(cases[start : start + _LOT_CASES])[1:-1]
+
+
+def unpacked(lot: bytes) -> list[Case]:
+    return _CASES.validate_json(b"[" + lot + b"]")
 
 
 class Relearn(BaseModel):

@@ -15,9 +15,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from pipeline.cases import Case
 from pipeline.events import TIME_US, time_span
-from pipeline.findings import Findings, Relearn
+from pipeline.findings import Findings, Relearn, packed
 from pipeline.held_events import PIECE_EVENTS, HeldEvents
 from pipeline.name_codes import spelled
 from pipeline.news import News, earliest
@@ -84,8 +83,11 @@ class OpenDays:
         marks: Marks | None = None,
         held: pl.DataFrame | HeldEvents | None = None,
         learner: Learner | None = None,
+        *,
+        packs_cases: bool = False,
     ) -> None:
-        """The last three restore a state that was saved just after a flush."""
+        """`marks`, `held` and `learner` restore a state that was saved just after a flush."""
+        self._packs_cases = packs_cases
         self.lens = lens
         self.marks = marks or Marks()
         if not isinstance(held, HeldEvents):
@@ -276,31 +278,33 @@ class OpenDays:
         since_us = min(again.first_us, min(news_from_us.values(), default=NEVER))
         first_day = max(since_us // DAY_US, self._owned_from_day)
         last_day = (self.marks.watermark_us or 0) // DAY_US
-        cases: list[Case] = []
         if first_day > last_day:
             principals = set()
-        elif principals:
-            for events in self._from_day(first_day, principals):
-                cases += judge_activity(events, self.lens, first_day)
-        volume = self._judge_volume(principals, first_day) if with_volume else None
-        for suspect in volume.suspects if volume else ():
-            suspect.is_news = news_from_us.get(suspect.principal, NEVER) // DAY_US <= suspect.day
-            suspect.is_quiet = is_quiet(suspect.principal, (suspect.day + 1) * DAY_US - 1)
-        return Findings(
+        found = Findings(
             principals=sorted(principals),
             first_day=first_day,
             last_day=last_day,
-            cases=cases,
-            corrections=[
+            cases=[],
+            first_open_day=self.marks.first_open_day,
+        )
+        for events in self._from_day(first_day, principals) if principals else ():
+            cases = judge_activity(events, self.lens, first_day)
+            found.corrections += [
                 case.id
                 for case in cases
                 if (again.everyone or case.principal in again.principals)
                 and (case.last_us or 0) < news_from_us.get(case.principal or "", NEVER)
-            ],
-            quiet=[case.id for case in cases if is_quiet(case.principal or "", case.last_us or 0)],
-            first_open_day=self.marks.first_open_day,
-            volume=volume,
-        )
+            ]
+            found.quiet += [c.id for c in cases if is_quiet(c.principal or "", c.last_us or 0)]
+            if self._packs_cases:
+                found.lots += packed(cases)
+            else:
+                found.cases += cases
+        volume = found.volume = self._judge_volume(principals, first_day) if with_volume else None
+        for suspect in volume.suspects if volume else ():
+            suspect.is_news = news_from_us.get(suspect.principal, NEVER) // DAY_US <= suspect.day
+            suspect.is_quiet = is_quiet(suspect.principal, (suspect.day + 1) * DAY_US - 1)
+        return found
 
     def _judge_volume(self, principals: set[str], first_day: int) -> Volume:
         marks = self.marks

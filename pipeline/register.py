@@ -60,10 +60,7 @@ class Register:
         ]
 
     def draft(self, alert: Alert, *, corrects: bool, is_quiet: bool = False) -> None:
-        is_known = alert.id in self
-        if not (
-            corrects or is_quiet or (is_known and alert.says_the_same_as(self.latest(alert.id)))
-        ):
+        if not (corrects or is_quiet or self._is_said(alert)):
             self._loud.add(alert.id)
         earlier = self._drafts.get(alert.id)
         # News stays news, even if a correction to it comes before it is issued.
@@ -118,6 +115,9 @@ class Register:
                 self.news.add(alert.id)
         self._drafts, self._renamed, self._loud = {}, set(), set()
         return issued
+
+    def _is_said(self, alert: Alert) -> bool:
+        return alert.id in self and alert.says_the_same_as(self.latest(alert.id))
 
     def _handled(self, alert: Alert, now_us: int) -> Alert:
         return self._handling.applied(alert, now_us, self.standing_since_us.get(alert.id))

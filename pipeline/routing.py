@@ -1,5 +1,7 @@
 """Choosing an alert's owning group and severity, and saying how the group was chosen."""
 
+from bisect import bisect_right
+from functools import cache
 from typing import Any
 
 from pipeline import names, patterns
@@ -19,16 +21,20 @@ _LEVELS = ("catalog", "schema", "table")
 # An alert must fit a Kafka record whatever the names in it. Real ones are far shorter.
 _TEXT_CHARS = 1_024
 _LIST_ITEMS = 30
+_CACHED_OBJECTS = 50_000
 
 
 class Router:
     def __init__(self, context: Context) -> None:
         self.context = context
         self._sensitivity = Sensitivity.of(context)
+        self._settings_of = cache(context.policy.settings_of)
         self._patterns = sorted(
             context.policy.owners.items(),
             key=lambda entry: (-patterns.specificity(entry[0]), entry[0].count("*"), entry[0]),
         )
+        # By object, metastore and broken rules: when the owner may change, and who it is between.
+        self._terms: dict[tuple[str, ...], tuple[list[int], dict[int, Owner | None]]] = {}
 
     def alert_for(self, case: Case) -> Alert:
         """The case as an alert, not yet numbered or dated."""
@@ -75,10 +81,10 @@ class Router:
 
     def _severity(self, check: str) -> Severity:
         default = CHECKS[check].severity if check in CHECKS else custom.SEVERITY
-        return self.context.policy.settings_of(check).severity or default
+        return self._settings_of(check).severity or default
 
     def _owner(self, check: str, name: str | None, details: dict[str, Any], time_us: int) -> Owner:
-        stated = self.context.policy.settings_of(check).owner
+        stated = self._settings_of(check).owner
         # Whoever writes a check into the policy says who is to hear of it.
         if stated and check not in CHECKS:
             return stated, f"owner of the check {check}"
@@ -104,6 +110,26 @@ class Router:
         return None
 
     def _object_owner(self, name: str, details: dict[str, Any], time_us: int) -> Owner | None:
+        metastore_id = details.get("metastore_id", "")
+        key = (name, metastore_id, *details.get("sensitive_rules", ()))
+        if key not in self._terms:
+            if len(self._terms) >= _CACHED_OBJECTS:
+                self._terms.clear()
+            self._terms[key] = self._changes(name, metastore_id), {}
+        changes, owners = self._terms[key]
+        if (term := bisect_right(changes, time_us)) not in owners:
+            owners[term] = self._find_owner(name, details, time_us)
+        return owners[term]
+
+    def _changes(self, name: str, metastore_id: str) -> list[int]:
+        covering = self._sensitivity.covering(name, metastore_id)
+        spans = [span for when in covering.values() for span in when]
+        for container in names.with_parents(name):
+            owners = self.context.holdings("owner", container, metastore_id)
+            spans += [(owner.start_us, owner.end_us) for owner in owners]
+        return sorted({edge for span in spans for edge in span})
+
+    def _find_owner(self, name: str, details: dict[str, Any], time_us: int) -> Owner | None:
         metastore_id = details.get("metastore_id", "")
         rules = self._sensitivity.rules
         covering = [rules[i] for i in self._sensitivity.covering_at(name, metastore_id, time_us)]

@@ -1,14 +1,14 @@
 """Each check's result: fail, pass, unknown, off or error."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from pipeline.alerts import Alert
+from pipeline.census import Census, Counted
 from pipeline.context import Context
 from pipeline.coverage import Coverage
 from pipeline.policy import Policy
-from pipeline.rules import custom, sensitive_copy_exposed, unusual_read_volume
+from pipeline.rules import sensitive_copy_exposed, unusual_read_volume
 from pipeline.rules.base import Gap
 from pipeline.rules.catalog import checks_of
 from pipeline.sensitivity import Sensitivity
@@ -17,7 +17,7 @@ _NAMED = 10
 
 
 def verdicts(
-    alerts: Iterable[Alert],
+    alerts: Counted,
     coverage: Coverage,
     context: Context,
     queried: Mapping[str, Gap | None] | None = None,
@@ -25,9 +25,9 @@ def verdicts(
     """`queried` has the gap, if any, of each SQL check that has run."""
     checks, queried = checks_of(context.policy), queried or {}
     groups: dict[str, Counter[str]] = {name: Counter() for name in checks}
-    for alert in alerts:
-        if alert.is_hit and alert.check in groups and custom.FAILURE not in alert.details:
-            groups[alert.check][alert.owner_group] += 1
+    for kind, count in Census.of(alerts):
+        if kind.is_hit and kind.check in groups and not kind.is_failure:
+            groups[kind.check][kind.owner_group] += count
     results = []
     for name, check in checks.items():
         is_enabled = context.policy.settings_of(name).enabled

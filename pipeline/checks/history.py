@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
-from pipeline.alerts import Alert
+from pipeline.census import Census, Counted
 from pipeline.checks.queries import Outcome
 from pipeline.context import Context
 from pipeline.coverage import Coverage
@@ -19,7 +19,7 @@ from pipeline.policy import Policy
 from pipeline.rules import pipeline_anomaly, pipeline_failed, pipeline_overdue
 from pipeline.rules.base import Gap
 from pipeline.rules.catalog import checks_of
-from pipeline.times import DAY_US, date_of, day_of, from_us, iso, parse_iso, to_us
+from pipeline.times import DAY_US, date_of, day_of, from_us, iso, to_us
 from pipeline.verdicts import verdict
 
 Trigger = Literal["schedule", "stream", "scan", "manual"]
@@ -54,10 +54,12 @@ def query_runs(
 
 
 def standing_runs(
-    alerts: Iterable[Alert], coverage: Coverage, context: Context, trigger: Trigger, now_us: int
+    alerts: Counted, coverage: Coverage, context: Context, trigger: Trigger, now_us: int
 ) -> Iterator[Run]:
     """The checks on grants, owners, feeds and overdue pipelines, which judge the present."""
-    policy, hits = context.policy, Counter(alert.check for alert in alerts if alert.is_hit)
+    policy, hits = context.policy, Counter[str]()
+    for kind, count in Census.of(alerts):
+        hits[kind.check] += count if kind.is_hit else 0
     for name, check in checks_of(policy).items():
         if check.on_context or name == pipeline_overdue.NAME:
             result = verdict(name, hits[name], check.gap(coverage, context), policy)
@@ -65,7 +67,7 @@ def standing_runs(
 
 
 def daily_runs(
-    alerts: Iterable[Alert],
+    alerts: Counted,
     days: Mapping[int, Coverage],
     context: Context,
     trigger: Trigger,
@@ -80,7 +82,7 @@ def daily_runs(
 
 
 def pipeline_runs(
-    alerts: Iterable[Alert],
+    alerts: Counted,
     days: Mapping[int, Coverage],
     whole: Coverage,
     context: Context,
@@ -98,12 +100,12 @@ def pipeline_runs(
             yield _run(result, policy, trigger, day, now_us, coverage.events)
 
 
-def _hits_by_day(alerts: Iterable[Alert]) -> Counter[tuple[str, int]]:
-    return Counter(
-        (alert.check, parse_iso(alert.first_event_time) // DAY_US)
-        for alert in alerts
-        if alert.first_event_time and alert.state != "withdrawn"
-    )
+def _hits_by_day(alerts: Counted) -> Counter[tuple[str, int]]:
+    hits = Counter[tuple[str, int]]()
+    for kind, count in Census.of(alerts):
+        if kind.day is not None and kind.state != "withdrawn":
+            hits[kind.check, kind.day] += count
+    return hits
 
 
 def runs_table(evidence: Evidence) -> Table:

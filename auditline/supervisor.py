@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 _STOP_WITHIN_S = 40
 _QUIET_RESTARTS = 3
 _LONGEST_PAUSE_S = 30
+_NICER_BY = 8
 # The parts that get a process of their own, in this order. They are the busiest beside the agents.
 _APART = ("archiver", "relay")
 
@@ -44,8 +46,13 @@ class Supervisor:
         quiet: bool,
         arguments: Sequence[str] = (),
         name: str = "worker",
+        gives_way: bool = False,
     ) -> None:
-        """A quiet worker logs to the home, and is not started again for ever: someone waits."""
+        """A quiet worker logs to the home, and is not started again for ever: someone waits.
+
+        One that `gives_way` gets a small share of the cores while others want them all.
+        """
+        self._gives_way = gives_way
         self._environment = settings.replacing(home=home, prefix=settings.prefix).environment()
         self._command = [sys.executable, "-P", "-m", "auditline", "worker", "--child", *arguments]
         self._log = home / f"{name}.log" if quiet else None
@@ -108,7 +115,7 @@ class Supervisor:
         self._started_at = time.monotonic()
         with open(self._log or os.devnull, "wb") as output:  # noqa: PTH123
             # In a group of its own, so that Ctrl-C reaches only us and we stop things in order.
-            return subprocess.Popen(
+            process = subprocess.Popen(
                 self._command,
                 env=self._environment,
                 stdin=subprocess.PIPE,
@@ -116,3 +123,8 @@ class Supervisor:
                 stderr=output if self._log else None,
                 process_group=0,
             )
+        if self._gives_way:
+            with suppress(OSError):
+                ours = os.getpriority(os.PRIO_PROCESS, 0)
+                os.setpriority(os.PRIO_PROCESS, process.pid, ours + _NICER_BY)
+        return process

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 
 from consumers.checkpoints import Checkpoints
+from consumers.pace import Pace
 from consumers.partition import Partition
 from pipeline.bus.services import Services
 from pipeline.bus.tail import Tail
@@ -19,10 +20,12 @@ _SAVE_EVERY_S = 10
 _SAVE_DELAY_S = 20
 # A step that took longer was waiting for the broker, or frozen, which says nothing of its cost.
 _HIGHEST_COST_S = 2
-# With this many records unread, a verdict would soon be out of date. So it waits, but not long.
+# With this many records unread, or a backlog upstream, a verdict would soon be out of date. So it
+# waits, but not long.
 _BACKLOG_RECORDS = 12
 _BACKLOG_JUDGED_EVERY_S = 10
 _QUIET_S = 0.4
+_RACING_QUIET_S = 0.8
 _STALLED_S = 1
 
 
@@ -35,6 +38,7 @@ class Agents:
         self._checkpoints = Checkpoints(services, self._tail)
         self._owned: dict[int, Partition] = {}
         self._heard_at: dict[int, float] = {}
+        self._pace = Pace()
         self._judged_at = time.monotonic()
         self._flushed_at: dict[int, float] = {}
         self._flush_at = 0.0
@@ -68,7 +72,12 @@ class Agents:
         now = time.monotonic()
         newest = max(self._heard_at.values(), default=0)
         unread = sum(passed.get(n, 0) - each.next_offset for n, each in self._owned.items())
-        if unread <= _BACKLOG_RECORDS or now - self._judged_at > _BACKLOG_JUDGED_EVERY_S:
+        marks = [partition.marks for partition in self._owned.values()]
+        watermark_us = max((each.watermark_us or 0 for each in marks), default=0)
+        self._pace.note(now, sum(each.events for each in marks), watermark_us)
+        is_racing = self._pace.is_racing and now - newest < _RACING_QUIET_S
+        is_behind = is_racing or unread > _BACKLOG_RECORDS
+        if not is_behind or now - self._judged_at > _BACKLOG_JUDGED_EVERY_S:
             is_replay = any(each.has_many_waiting for each in self._owned.values())
             self._judge(is_thorough=is_replay or now - newest > _QUIET_S)
         for partition in self._owned.values():

@@ -10,7 +10,7 @@ from pipeline.bus.progress import Progress, Reporter
 from pipeline.bus.services import Services
 from pipeline.bus.tail import Tail
 from pipeline.findings import Findings, RepairRequest
-from pipeline.open_days import OpenDays
+from pipeline.open_days import Marks, OpenDays
 from pipeline.times import iso
 from pipeline.volume.learner import Learner
 
@@ -43,6 +43,10 @@ class Partition:
         self.next_offset = services.still_held(tail, [(self.place, self._saved_offset)])[self.place]
         self._flushed = (self.next_offset, self._stamp)
         self._judged_offset = self.next_offset
+
+    @property
+    def marks(self) -> Marks:
+        return self._days.marks
 
     @property
     def has_news_for_rules(self) -> bool:

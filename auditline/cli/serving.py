@@ -87,7 +87,14 @@ def worker(options: Namespace, settings: Settings) -> int:
         flags = ["--skip-expired"] if options.skip_expired else []
         helpers = [
             stack.enter_context(
-                Supervisor(settings, home, quiet=False, arguments=[*flags, *only(share)])
+                # Alerts come first: what the archiver has yet to store is safe in Kafka.
+                Supervisor(
+                    settings,
+                    home,
+                    quiet=False,
+                    arguments=[*flags, *only(share)],
+                    gives_way=share == ["archiver"],
+                )
             )
             for share in others
         ]

@@ -34,6 +34,15 @@ def test_the_first_route_that_gives_a_group_wins(drop, group, source):
     assert (alert.owner_group, alert.owner_source) == (group, source)
 
 
+def test_each_read_goes_to_the_owner_of_its_own_moment():
+    owners = [owner(PAYROLL, "before"), owner(PAYROLL, "after", "03 09:00", "set")]
+    times = ("02 09:00", "03 09:00", "03 08:59", "04 09:00")
+    reads = [event(time, f"p{n}@x.io") for n, time in enumerate(times)]
+    alerts = alerts_of(CHECK, reads, owners, sensitive=[{**PAYROLL_RULE, "owner": None}])
+    groups = [alert.owner_group for alert in sorted(alerts, key=lambda alert: alert.principal)]
+    assert groups == ["before", "after", "before", "after"]
+
+
 def test_a_person_or_a_service_principal_is_passed_over():
     robot = "5f0c9a52-7d1e-4b3a-9c64-2e8f10ab77d3"
     owners = [owner(PAYROLL, "ana@x.io"), owner("hr.gold", robot), owner("hr", "hr-data")]

@@ -13,6 +13,7 @@ from pipeline.bus.connection import Connection
 from pipeline.bus.sender import Sender, new_producer
 from pipeline.bus.tail import Place, Tail
 from pipeline.bus.topics import ensure_topics
+from pipeline.open_days import Marks
 from tests.brokers import cluster
 from tests.faults.outcome import assert_exact, outcome_of
 from tests.faults.rig import open_rig
@@ -113,7 +114,8 @@ def test_time_spent_waiting_does_not_put_off_judging_and_saving(monkeypatch):
 
         return wait_an_hour
 
-    partition = Mock(next_offset=0, flush=stalled("judge"), checkpoint=stalled("save"))
+    partition = Mock(next_offset=0, marks=Marks(), flush=stalled("judge"))
+    partition.checkpoint = stalled("save")
     monkeypatch.setattr(agents, "time", SimpleNamespace(monotonic=lambda: clock.now))
     for name in ("Tail", "Checkpoints", "Partition"):
         monkeypatch.setattr(agents, name, Mock(return_value=partition))

@@ -1,6 +1,5 @@
 """Running a command and measuring its whole process tree, the broker apart."""
 
-import subprocess
 import sys
 import tempfile
 import time
@@ -23,14 +22,15 @@ class Measured:
     # the processes share, are counted for the process that has the most.
     peak_mb: float
     broker_peak_mb: float
+    errors: str = ""
 
 
 def measure(command: Sequence[object]) -> Measured:
     cpu: dict[int, float] = {}
     peak = broker_peak = 0
     started = time.monotonic()
-    with tempfile.TemporaryFile("w+") as output:
-        root = psutil.Popen(list(map(str, command)), stdout=output, stderr=subprocess.DEVNULL)
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        root = psutil.Popen(list(map(str, command)), stdout=output, stderr=errors)
         while True:
             ours = libraries = broker = 0
             with suppress(psutil.Error):
@@ -48,5 +48,6 @@ def measure(command: Sequence[object]) -> Measured:
                 break
         wall_s = time.monotonic() - started
         output.seek(0)
-        text = output.read()
-    return Measured(status, text, wall_s, sum(cpu.values()), peak / 1e6, broker_peak / 1e6)
+        errors.seek(0)
+        text, said = output.read(), errors.read()
+    return Measured(status, text, wall_s, sum(cpu.values()), peak / 1e6, broker_peak / 1e6, said)

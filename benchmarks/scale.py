@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks.events import write_events
 from benchmarks.measure import AUDITLINE, Measured, measure
 from benchmarks.peers.report import hardware
-from benchmarks.peers.workload import policy_with_limit
+from benchmarks.peers.workload import BenchmarkError, policy_with_limit
 from pipeline.evidence.store import Evidence
 
 SHAPES: dict[str, dict[str, Any]] = {
@@ -30,9 +30,9 @@ def scan(shape: str, rows: int, scratch: Path | None) -> tuple[Measured, str]:
         run = measure([*AUDITLINE, "scan", *data.paths, "--policy", policy, "--home", folder / "h"])
         alerts = re.search(r"([\d,]+) open alerts", run.output)
         if run.status != 1 or not alerts:
-            sys.exit(f"The scan of {rows:,} {shape} events exited {run.status}, with no alerts.")
+            raise BenchmarkError(f"It exited {run.status}, with no alerts.\n{run.errors[-2000:]}")
         if (stored := Evidence(str(folder / "h/evidence")).events.count()) != rows:
-            sys.exit(f"The evidence holds {stored:,} of {rows:,} {shape} events.")
+            raise BenchmarkError(f"The evidence holds {stored:,} events.")
     return run, alerts[1]
 
 
@@ -45,10 +45,15 @@ def main() -> None:
     print(f"{hardware()}. One run each. CPU time includes the broker, and memory leaves it out.\n")
     print("| Shape | Events | Alerts | Wall s | CPU s | µs an event | Over the first | Peak MB |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    failures = []
     for shape in options.shapes:
         first_us = None
         for rows in options.rows:
-            run, alerts = scan(shape, rows, options.data)
+            try:
+                run, alerts = scan(shape, rows, options.data)
+            except BenchmarkError as error:
+                failures.append(f"The scan of {rows:,} {shape} events failed. {error}")
+                continue
             each_us = run.wall_s / rows * 1e6
             first_us = first_us or each_us
             print(
@@ -56,6 +61,8 @@ def main() -> None:
                 f"| {each_us:.1f} | {each_us / first_us:.2f} | {run.peak_mb:,.0f} |",
                 flush=True,
             )
+    if failures:
+        sys.exit("\n".join(failures))
 
 
 if __name__ == "__main__":

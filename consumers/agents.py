@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from consumers.checkpoints import Checkpoints
 from consumers.pace import Pace
 from consumers.partition import Partition
+from pipeline.bus.progress import HEARTBEAT_S
 from pipeline.bus.services import Services
 from pipeline.bus.tail import Tail
 
@@ -39,7 +40,7 @@ class Agents:
         self._owned: dict[int, Partition] = {}
         self._heard_at: dict[int, float] = {}
         self._pace = Pace()
-        self._judged_at = time.monotonic()
+        self._judged_at = self._reported_at = time.monotonic()
         self._flushed_at: dict[int, float] = {}
         self._flush_at = 0.0
         self._save_at = time.monotonic() + _SAVE_EVERY_S
@@ -54,7 +55,7 @@ class Agents:
         """State that we already hold stays good, whoever owned the partition in between."""
         self._owned = {n: partition for n, partition in self._owned.items() if n in numbers}
         for number in sorted(numbers - self._owned.keys()):
-            partition = Partition(self._services, number, self._tail, self._checkpoints)
+            partition = Partition(self._services, number, self._tail, self._checkpoints, self._beat)
             self._owned[number] = partition
             self._heard_at[number] = 0
             log.info("Took over %s at offset %d.", partition.place, partition.next_offset)
@@ -80,8 +81,7 @@ class Agents:
         if not is_behind or now - self._judged_at > _BACKLOG_JUDGED_EVERY_S:
             is_replay = any(each.has_many_waiting for each in self._owned.values())
             self._judge(is_thorough=is_replay or now - newest > _QUIET_S)
-        for partition in self._owned.values():
-            partition.report()
+        self._report()
         # A burst is over sooner if saving waits for a lull.
         if now >= self._save_at + (0 if now - newest > _STALLED_S else _SAVE_DELAY_S):
             self.save()
@@ -93,18 +93,31 @@ class Agents:
         turns = len(waiting) if is_thorough else int(time.monotonic() >= self._flush_at)
         for number in waiting[turns:]:
             self._owned[number].judge_rules()
+            self._beat()
         for number in waiting[:turns]:
             started = time.monotonic()
             self._owned[number].flush()
             now = self._flushed_at[number] = time.monotonic()
             self._flush_at = now + _VOLUME_SPACING * min(now - started, _HIGHEST_COST_S)
+            self._beat()
         self._judged_at = time.monotonic()
+
+    def _beat(self) -> None:
+        """A tick can take minutes under a backlog, and a silent worker is taken for dead."""
+        if time.monotonic() - self._reported_at >= HEARTBEAT_S:
+            self._report()
+
+    def _report(self) -> None:
+        for partition in self._owned.values():
+            partition.report()
+        self._reported_at = time.monotonic()
 
     def save(self) -> None:
         started = time.monotonic()
         for partition in self._owned.values():
             partition.checkpoint()
             partition.report()
+            self._beat()
         now = time.monotonic()
         cost = min(now - started, _HIGHEST_COST_S)
         self._save_at = now + max(_SAVE_EVERY_S, cost * _SAVE_SPACING)

@@ -122,6 +122,7 @@ class AlertConsumer:
         for record in records:
             if record.place == self._findings:
                 self._take(record)
+                self._reporter.beat()
                 if self._book.drafts > _MOST_DRAFTS:
                     self._fences.findings_offset = self._assembler.resume_offset(record.offset + 1)
                     self.commit(even_if_quiet=False)
@@ -163,6 +164,7 @@ class AlertConsumer:
         self._transactions.commit_transaction()
         if last:
             self._alerts_end = last.value.offset + 1
+        self._reporter.beat()
         self._rejects = []
         self._saved, self._saved_at = self._fences.model_copy(deep=True), time.monotonic()
 

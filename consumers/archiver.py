@@ -121,6 +121,7 @@ class Archiver:
                 # Compressed, one fetch can hold far more than a shelf.
                 if shelf.is_full:
                     self.commit()
+                    self._reporter.beat()
         for place, shelf in self._shelf_of.items():
             shelf.cover(place, self._tail.positions[place])
         self._take_context()

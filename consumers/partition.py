@@ -1,5 +1,7 @@
 """One audit partition's state: a fold of its log, with the offset that it covers."""
 
+from collections.abc import Callable
+
 import orjson
 
 from consumers.checkpoints import Checkpoint, Checkpoints
@@ -24,8 +26,14 @@ class Partition:
     """For one thread. After an exception it must be thrown away, not saved."""
 
     def __init__(
-        self, services: Services, number: int, tail: Tail, checkpoints: Checkpoints
+        self,
+        services: Services,
+        number: int,
+        tail: Tail,
+        checkpoints: Checkpoints,
+        between_records: Callable[[], None] = lambda: None,
     ) -> None:
+        self._between_records = between_records
         self.place = services.place("audit", number)
         self._services = services
         self._tail = tail
@@ -73,6 +81,7 @@ class Partition:
         self._tail.start_at({self.place: self.next_offset})
         for record in self._tail.read_to({self.place: end}):
             self._apply(record.offset, record.value)
+            self._between_records()
         self.next_offset = max(self.next_offset, end)
 
     def flush(self) -> None:

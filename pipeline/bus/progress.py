@@ -53,6 +53,11 @@ class Reporter:
         signed = progress.model_copy(update={"worker": self._worker, "at_s": time.time()})
         self._sender.send(self._topic, signed.model_dump_json().encode(), key=progress.part)
 
+    def beat(self) -> None:
+        """In the middle of a long step: alive, and as far as last reported."""
+        if self._last:
+            self.report(self._last)
+
 
 class ProgressBoard:
     """The latest report of every part."""

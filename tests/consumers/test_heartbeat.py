@@ -1,0 +1,54 @@
+"""A worker that is busy for minutes must not be taken for dead."""
+
+import time
+from contextlib import closing
+from itertools import pairwise
+from types import SimpleNamespace
+
+import pytest
+
+from consumers import agents
+from consumers.partition import Partition
+from pipeline import batches
+from pipeline.bus import progress
+from pipeline.bus.connection import Connection
+from pipeline.bus.services import Services
+from pipeline.bus.topics import ensure_topics
+
+PARTITIONS = RECORDS = 4
+STEP_S = 20
+
+
+@pytest.mark.parametrize("slow_step", ["_apply", "flush", "checkpoint"])
+def test_every_partition_is_heard_between_slow_steps(bootstrap, prefix, monkeypatch, slow_step):
+    clock, heard = SimpleNamespace(now=1_000), {}
+    fake_time = SimpleNamespace(monotonic=lambda: clock.now, time=time.time)
+    monkeypatch.setattr(agents, "time", fake_time)
+    monkeypatch.setattr(progress, "time", fake_time)
+    step, report = getattr(Partition, slow_step), progress.Reporter.report
+
+    def slowly(*arguments):
+        step(*arguments)
+        clock.now += STEP_S
+
+    def noted(reporter, said):
+        heard.setdefault(said.part, [1_000]).append(clock.now)
+        report(reporter, said)
+
+    monkeypatch.setattr(Partition, slow_step, slowly)
+    monkeypatch.setattr(progress.Reporter, "report", noted)
+    connection = Connection(bootstrap)
+    with closing(Services(connection, ensure_topics(connection, prefix, PARTITIONS))) as services:
+        for topic, number in services.audit_places:
+            services.sender().deliver(topic, [batches.marker(0)] * RECORDS, partition=number)
+        owner = agents.Agents(services)
+        owner.assign(set(range(PARTITIONS)))
+        owner.tick(dict.fromkeys(range(PARTITIONS), RECORDS))
+        if slow_step == "flush":
+            owner.tick({})
+        elif slow_step == "checkpoint":
+            owner.save()
+    assert clock.now >= 1_000 + PARTITIONS * STEP_S
+    assert len(heard) == PARTITIONS
+    for times in heard.values():
+        assert max(b - a for a, b in pairwise([*times, clock.now])) <= STEP_S

@@ -44,6 +44,9 @@ class Agents:
         self._flushed_at: dict[int, float] = {}
         self._flush_at = 0.0
         self._save_at = time.monotonic() + _SAVE_EVERY_S
+        # In the round of saving that is under way.
+        self._saved: set[int] = set()
+        self._save_cost_s = 0.0
 
     @property
     def is_at_rest(self) -> bool:
@@ -83,8 +86,9 @@ class Agents:
             self._judge(is_thorough=is_replay or now - newest > _QUIET_S)
         self._report()
         # A burst is over sooner if saving waits for a lull.
-        if now >= self._save_at + (0 if now - newest > _STALLED_S else _SAVE_DELAY_S):
-            self.save()
+        is_lull = now - newest > _STALLED_S
+        if now >= self._save_at + (0 if is_lull else _SAVE_DELAY_S):
+            self._save(at_most=None if is_lull else 1)
 
     def _judge(self, *, is_thorough: bool) -> None:
         """While events keep coming, partitions take turns at having their read volume judged."""
@@ -113,14 +117,23 @@ class Agents:
         self._reported_at = time.monotonic()
 
     def save(self) -> None:
+        self._saved.clear()
+        self._save(at_most=None)
+
+    def _save(self, at_most: int | None) -> None:
+        """Go on with the round. One partition a tick lets new events be judged in between."""
         started = time.monotonic()
-        for partition in self._owned.values():
-            partition.checkpoint()
-            partition.report()
+        for number in [n for n in self._owned if n not in self._saved][:at_most]:
+            self._owned[number].checkpoint()
+            self._owned[number].report()
+            self._saved.add(number)
             self._beat()
         now = time.monotonic()
-        cost = min(now - started, _HIGHEST_COST_S)
-        self._save_at = now + max(_SAVE_EVERY_S, cost * _SAVE_SPACING)
+        self._save_cost_s += now - started
+        if self._saved >= self._owned.keys():
+            cost = min(self._save_cost_s, _HIGHEST_COST_S)
+            self._save_at = now + max(_SAVE_EVERY_S, cost * _SAVE_SPACING)
+            self._saved, self._save_cost_s = set(), 0.0
 
     def wait_for_broker(self) -> None:
         self._tail.ends(self._services.audit_places)

@@ -1,0 +1,50 @@
+"""When the agents write their checkpoints."""
+
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+
+from consumers import agents
+from pipeline.open_days import Marks
+
+
+@pytest.fixture
+def due(monkeypatch):
+    """Agents with three partitions, all overdue for saving, that have just had a record."""
+    clock, saved = SimpleNamespace(now=0), []
+
+    def partition(_services, number, *_):
+        return Mock(next_offset=0, marks=Marks(), checkpoint=lambda: saved.append(number))
+
+    monkeypatch.setattr(agents, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(agents, "Partition", partition)
+    for name in ("Tail", "Checkpoints"):
+        monkeypatch.setattr(agents, name, Mock())
+    owner = agents.Agents(Mock())
+    owner.assign({0, 1, 2})
+    clock.now = 60
+    owner.take(0, 0, b"")
+    return owner, clock, saved
+
+
+def test_under_traffic_each_tick_saves_one_partition_until_all_are_saved(due):
+    owner, _, saved = due
+    for expected in ([0], [0, 1], [0, 1, 2], [0, 1, 2]):
+        owner.tick({})
+        assert saved == expected
+
+
+def test_a_lull_finishes_the_round(due):
+    owner, clock, saved = due
+    owner.tick({})
+    clock.now += 5
+    owner.tick({})
+    assert saved == [0, 1, 2]
+
+
+def test_a_last_save_leaves_out_none_that_the_round_has_done(due):
+    owner, _, saved = due
+    owner.tick({})
+    owner.save()
+    assert saved == [0, 0, 1, 2]

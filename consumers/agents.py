@@ -67,6 +67,7 @@ class Agents:
         if partition := self._owned.get(number):
             partition.take(offset, value)
             self._heard_at[number] = time.monotonic()
+            self._beat()
 
     def tick(self, passed: Mapping[int, int]) -> None:
         """`passed` is where Faust will read each partition next."""
@@ -107,7 +108,7 @@ class Agents:
         self._judged_at = time.monotonic()
 
     def _beat(self) -> None:
-        """A tick can take minutes under a backlog, and a silent worker is taken for dead."""
+        """Under a backlog a tick may be minutes away, and a silent worker is taken for dead."""
         if time.monotonic() - self._reported_at >= HEARTBEAT_S:
             self._report()
 

@@ -31,9 +31,9 @@ class Partition:
         number: int,
         tail: Tail,
         checkpoints: Checkpoints,
-        between_records: Callable[[], None] = lambda: None,
+        between_steps: Callable[[], None] = lambda: None,
     ) -> None:
-        self._between_records = between_records
+        self._between_steps = between_steps
         self.place = services.place("audit", number)
         self._services = services
         self._tail = tail
@@ -45,7 +45,10 @@ class Partition:
         self._stamp = services.context.reach(saved.stamp) if saved else 0
         lens = services.context.log.lens_at(self._stamp)
         marks, held, history = saved[2:] if saved else (None, None, None)
-        self._days = OpenDays(lens, marks, held, Learner(number, history), packs_cases=True)
+        learner = Learner(number, history)
+        self._days = OpenDays(
+            lens, marks, held, learner, packs_cases=True, between_parts=between_steps
+        )
         self._lessons = LessonReader()
         self._saved_offset = saved.next_offset if saved else 0
         self.next_offset = services.still_held(tail, [(self.place, self._saved_offset)])[self.place]
@@ -81,7 +84,7 @@ class Partition:
         self._tail.start_at({self.place: self.next_offset})
         for record in self._tail.read_to({self.place: end}):
             self._apply(record.offset, record.value)
-            self._between_records()
+            self._between_steps()
         self.next_offset = max(self.next_offset, end)
 
     def flush(self) -> None:

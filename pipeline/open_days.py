@@ -9,7 +9,7 @@ request for repair. The three marks depend only on the sequence of `add` and `re
 never on when `flush` is called, so two workers that read one log agree on who owns each day.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -85,9 +85,11 @@ class OpenDays:
         learner: Learner | None = None,
         *,
         packs_cases: bool = False,
+        between_parts: Callable[[], None] = lambda: None,
     ) -> None:
         """`marks`, `held` and `learner` restore a state that was saved just after a flush."""
         self._packs_cases = packs_cases
+        self._between_parts = between_parts
         self.lens = lens
         self.marks = marks or Marks()
         if not isinstance(held, HeldEvents):
@@ -329,7 +331,9 @@ class OpenDays:
 
     def _from_day(self, day: int, principals: set[str] | None) -> Iterator[pl.DataFrame]:
         """With the day's lookback. No principals means all."""
-        return self.events.in_parts(day * DAY_US - self.lens.lookback_us, principals)
+        for part in self.events.in_parts(day * DAY_US - self.lens.lookback_us, principals):
+            yield part
+            self._between_parts()
 
     def _take_stale(self) -> Stale | None:
         scope, self._stale = self._stale, _Scope()

@@ -19,7 +19,7 @@ PARTITIONS = RECORDS = 4
 STEP_S = 20
 
 
-@pytest.mark.parametrize("slow_step", ["_apply", "flush", "checkpoint"])
+@pytest.mark.parametrize("slow_step", ["_apply", "take", "flush", "checkpoint"])
 def test_every_partition_is_heard_between_slow_steps(bootstrap, prefix, monkeypatch, slow_step):
     clock, heard = SimpleNamespace(now=1_000), {}
     fake_time = SimpleNamespace(monotonic=lambda: clock.now, time=time.time)
@@ -43,6 +43,8 @@ def test_every_partition_is_heard_between_slow_steps(bootstrap, prefix, monkeypa
             services.sender().deliver(topic, [batches.marker(0)] * RECORDS, partition=number)
         owner = agents.Agents(services)
         owner.assign(set(range(PARTITIONS)))
+        for number in range(PARTITIONS) if slow_step == "take" else ():
+            owner.take(number, 0, batches.marker(0))
         owner.tick(dict.fromkeys(range(PARTITIONS), RECORDS))
         if slow_step == "flush":
             owner.tick({})

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 from consumers.repair import judge_day
+from pipeline import held_events
 from pipeline.findings import Relearn, RepairRequest
 from pipeline.open_days import OpenDays
 from pipeline.rules.lens import Lens
@@ -130,3 +131,13 @@ def test_a_restored_state_goes_on_as_the_original_would():
     assert restored.rolling_reads().to_dicts() == [
         {"principal": "eve@x.io", "5m": 1, "1h": 2, "24h": 3}
     ]
+
+
+def test_a_large_judgement_gives_signs_of_life_as_it_goes(monkeypatch):
+    monkeypatch.setattr(held_events, "_PART_EVENTS", 10)
+    signs = []
+    lens = Lens(context(sensitive=[PAYROLL_RULE]))
+    days = OpenDays(lens, between_parts=lambda: signs.append(True))
+    days.add(frame([event("02 09:00", f"p{n}@x.io") for n in range(50)]))
+    assert len(days.flush()[0].cases) == 50
+    assert len(signs) >= 5

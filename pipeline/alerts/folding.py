@@ -11,6 +11,7 @@ from typing import Any
 
 from pipeline.alerts.alert_map import AlertMap
 from pipeline.alerts.decisions import REOPENED, Decisions
+from pipeline.alerts.fact_alerts import FactAlerts, reroute
 from pipeline.alerts.history_alerts import HistoryAlerts
 from pipeline.alerts.routing import Router
 from pipeline.alerts.run_alerts import RunAlerts
@@ -21,8 +22,8 @@ from pipeline.baseline.candidates import Candidate
 from pipeline.baseline.thresholds import Verdict, VolumeThresholds
 from pipeline.catalog.context import Context
 from pipeline.checks import custom, unusual_read_volume
-from pipeline.checks.common.failures import UNJUDGED, CheckFailure
-from pipeline.checks.registry import CHECKS, checks_of, judge_context
+from pipeline.checks.common.failures import UNJUDGED
+from pipeline.checks.registry import CHECKS, checks_of
 from pipeline.engine.findings import Findings, QueryRun, unpacked
 from pipeline.engine.run_judge import RunJudge
 from pipeline.model.alerts import Alert
@@ -54,15 +55,12 @@ class AlertFolder:
         self._router = Router(context)
         self._has_judged = False
         self._runs: RunAlerts | None = None
-        # What was known before the policy was last edited.
-        self._before_edit = Context()
+        self._facts = FactAlerts(self._store)
         # The pseudonyms that every alert has been given.
         self._pseudonyms: list[str] = []
         # Principal -> id -> day, for activity alerts that stand.
         self._activity: defaultdict[str, dict[str, int]] = defaultdict(dict)
         self._of_volume: set[str] = set()
-        self._from_facts: set[str] = set()
-        self._failures_on_facts: list[CheckFailure] = []
         self._of_failures: set[str] = set()
         # A SQL check -> the ids of its alerts.
         self._from_queries: defaultdict[str, set[str]] = defaultdict(set)
@@ -76,7 +74,7 @@ class AlertFolder:
                 self._from_queries[alert.check].add(alert.id)
                 self._note_reopening(alert)
             elif check and check.on_context:
-                self._from_facts.add(alert.id)
+                self._facts.adopt(alert)
             elif check and check.on_history:
                 self.history.adopt(alert)
             elif (check and check.on_activity) or kind == custom.MATCH:
@@ -204,7 +202,7 @@ class AlertFolder:
     def _draft_failure_alerts(self) -> None:
         on_runs = self._runs.stage.failures if self._runs else []
         on_days = [*self.thresholds.failures.values(), *self.history.failures]
-        self.unjudged.take_local([*self._failures_on_facts, *on_runs, *on_days])
+        self.unjudged.take_local([*self._facts.failures, *on_runs, *on_days])
         if self.unjudged.has_changed:
             found = {alert.id for alert in self._draft(self.unjudged.cases(), (), ())}
             for alert_id in self._of_failures - found:
@@ -219,35 +217,13 @@ class AlertFolder:
             self._runs.stage.use_context(context, is_quiet=is_quiet)
         self.history.use_context(context, is_quiet=is_quiet)
         self.thresholds.retune(_wanted_load(context))
-        # What the new policy finds in the old facts was there all along.
-        edited = context.policy != before.policy
-        if edited or is_quiet:
-            self._before_edit = context if is_quiet else before
-        old_news = judge_context(before.extended(policy=context.policy)).cases if edited else []
-        corrections = [case.id for case in old_news if case.state == "open"]
-        cases, self._failures_on_facts, _ = judge_context(context)
-        failed = {failure.check for failure in self._failures_on_facts}
         self.unjudged.keep_only(checks_of(context.policy))
-        quiet = [case.id for case in cases] if is_quiet else []
-        corrections = quiet if corrects_all else corrections
-        found = {alert.id for alert in self._draft(cases, corrections, quiet)}
-        for alert_id in self._from_facts - found:
-            if self._store.latest(alert_id).check in failed:
-                found.add(alert_id)
-            else:
-                self._store.withdraw(alert_id)
-        self._from_facts = found
+        self._facts.judge(context, before, self._draft, is_quiet, corrects_all)
         for check in self._from_queries.keys() - {own.name for own in context.policy.sql_checks}:
             for alert_id in self._from_queries.pop(check):
                 self._store.withdraw(alert_id)
-        for ids in (
-            *self._activity.values(),
-            *self._from_queries.values(),
-            self.history.alert_ids(),
-        ):
-            for alert in map(self._store.latest, ids):
-                if (routed := self._router.rerouted(alert)) is not alert:
-                    self._store.draft(routed, corrects=True)
+        others = *self._activity.values(), *self._from_queries.values(), self.history.alert_ids()
+        reroute(self._store, self._router, others)
 
     def _take_verdicts(self, verdicts: list[Verdict]) -> None:
         raised = [(verdict, verdict.case) for verdict in verdicts if verdict.case]
@@ -317,7 +293,7 @@ class AlertFolder:
         for case, given, alert in zip(cases, routed, alerts, strict=True):
             is_news = case.check in CHECKS and CHECKS[case.check].is_news_since
             corrects = given.id in corrections and not (
-                is_news and alert.id not in self.current and is_news(case, self._before_edit)
+                is_news and alert.id not in self.current and is_news(case, self._facts.before_edit)
             )
             self._store.draft(alert, corrects=corrects, is_quiet=given.id in quiet)
             if case.day is None or case.since_us is not None:

@@ -6,56 +6,37 @@ alone, and every order and split into files holds exactly the same events.
 
 import argparse
 import json
+import re
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, get_args
 from uuid import NAMESPACE_DNS, uuid5
 from zlib import crc32
 
+import duckdb
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from benchmarks import event_kinds
+from benchmarks.event_kinds import MIX, READS, VIOLATIONS, column_list
+
 Order = Literal["time", "newest", "shuffled"]
-# Besides the usual: one principal makes half the events, or every read is of a forbidden table.
-Traffic = Literal["usual", "one-principal", "forbidden"]
+# The usual mix; that with half its events by one principal; nearly all reads; all violations.
+Traffic = Literal["usual", "one-principal", "reads", "forbidden"]
 Numbers = NDArray[np.int64]
 
 START = datetime(2026, 3, 2, tzinfo=UTC)
 PIECE_ROWS = 100_000
 # Of each team's tables, one in this many is sensitive.
 SENSITIVE_EVERY = 25
-# The share of rows that reach for another team's sensitive table. Nearly each is its own alert.
-STRAY_SHARE = 0.003
-
-_OK = '{"status_code":200,"error_message":null,"result":null}'
-_DENIED = '{"status_code":403,"error_message":"User does not have SELECT.","result":null}'
-_MISSING = '{"status_code":404,"error_message":"Table does not exist.","result":null}'
-_GET = '"full_name_arg":"<table>","include_delta_metadata":"true"'
-_CREDENTIAL = '"table_full_name":"<table>","operation":"READ"'
-_SNAPSHOT = r'"securables":"[{\"type\":\"TABLE\",\"full_name\":\"<table>\"}]"'
-_ECHO = '"full_name_arg":"<table>","owner":"<team>-data","row_filters":"[]","dry_run":"false"'
-_GRANT = (
-    '"securable_type":"table","securable_full_name":"<table>",'
-    r'"changes":"[{\"principal\":\"<principal>\",\"add\":[\"SELECT\"]}]"'
-)
-_JOIN = '"targetGroupName":"<team>-guild","targetUserName":"<principal>"'
-
-# Share of rows, service, action, parameters and response.
-_KINDS = (
-    (0.35, "unityCatalog", "getTable", _GET, _OK),
-    (0.25, "unityCatalog", "generateTemporaryTableCredential", _CREDENTIAL, _OK),
-    (0.20, "unityCatalog", "metadataAndPermissionsSnapshot", _SNAPSHOT, _OK),
-    (0.05, "unityCatalog", "getTable", _GET, _MISSING),
-    (0.01, "unityCatalog", "getTable", _GET, _DENIED),
-    (0.08, "unityCatalog", "listCatalogs", '"max_results":"1000"', _OK),
-    (0.0587, "accounts", "tokenLogin", '"user":"<principal>"', _OK),
-    (0.001, "unityCatalog", "updateTables", _ECHO, _OK),
-    (0.0002, "unityCatalog", "updatePermissions", _GRANT, _OK),
-    (0.0001, "accounts", "addPrincipalToGroup", _JOIN, _OK),
-)
+_KINDS = {"usual": MIX, "one-principal": MIX, "reads": READS, "forbidden": VIOLATIONS}
+# Spark fills a row group up to 128 MB, which is about this many rows.
+_ROW_GROUP_ROWS = 1_000_000
+_SCRATCH_TABLES_A_TEAM = 200
 
 
 def _uuid(name: str) -> str:
@@ -73,6 +54,14 @@ _ROW = (
     '"response":<response>,"audit_level":"ACCOUNT_LEVEL","event_id":"<event>",'
     '"identity_metadata":{"run_by":null,"run_as":null}}'
 )
+_TYPES = dict.fromkeys(re.findall(r'"(\w+)":', re.sub(r":\{.*?\}", ":", _ROW)), "VARCHAR") | {
+    "event_time": "TIMESTAMP",
+    "event_date": "DATE",
+    "user_identity": "STRUCT(email VARCHAR, subject_name VARCHAR)",
+    "request_params": "MAP(VARCHAR, VARCHAR)",
+    "response": "STRUCT(status_code INTEGER, error_message VARCHAR, result VARCHAR)",
+    "identity_metadata": "STRUCT(run_by VARCHAR, run_as VARCHAR)",
+}
 
 
 @dataclass(frozen=True)
@@ -87,6 +76,24 @@ class Dataset:
     def paths(self) -> tuple[Path, ...]:
         """Everything to scan."""
         return (*self.audit, self.grants, self.groups)
+
+    def as_parquet(self) -> "Dataset":
+        """The same rows as Spark saves the system table: structs, a map, INT96 times, Snappy."""
+        return replace(self, audit=tuple(map(_parquet_of, self.audit)))
+
+
+def _parquet_of(lines: Path) -> Path:
+    path = lines.with_suffix(".parquet")
+    if not path.exists():
+        draft = path.with_suffix(".draft")
+        with duckdb.connect() as database:
+            found = database.sql("FROM read_ndjson(?, columns = ?)", params=[str(lines), _TYPES])
+            groups = found.to_arrow_reader(_ROW_GROUP_ROWS)
+            with pq.ParquetWriter(draft, groups.schema, flavor="spark", store_schema=False) as file:
+                for group in groups:
+                    file.write_batch(group)
+        draft.rename(path)
+    return path
 
 
 def write_events(
@@ -108,8 +115,8 @@ def write_events(
         )
     if order not in get_args(Order):
         raise ValueError(f"order is one of {', '.join(get_args(Order))}, not {order!r}")
-    # An edit to this file must not be served from an older cache.
-    version = crc32(Path(__file__).read_bytes())
+    # An edit to these files must not be served from an older cache.
+    version = crc32(Path(__file__).read_bytes() + Path(event_kinds.__file__).read_bytes())
     made_with = f"{rows}-p{principals}-t{tables}-d{days}-s{seed}-{order}-f{files}-{traffic}"
     home = folder / f"{made_with}-{version:08x}"
     names = [f"audit-{number:04}.jsonl" for number in range(files)]
@@ -177,7 +184,9 @@ class _Estate:
 class _RowMaker:
     def __init__(self, estate: _Estate, rows: int, days: int, seed: int, traffic: Traffic) -> None:
         self._estate, self._rows, self._days, self._seed = estate, rows, days, seed
-        self._traffic = traffic
+        self._traffic, self._kinds = traffic, _KINDS[traffic]
+        self._column_lists = pl.Series([column_list(count) for count in range(6, 41)])
+        self._scratch = pl.Series([f"tmp_{n:03}" for n in range(_SCRATCH_TABLES_A_TEAM)])
         self._principals = pl.Series(estate.principals)
         self._tables = pl.Series(estate.tables)
         self._teams = pl.Series(estate.teams)
@@ -195,15 +204,18 @@ class _RowMaker:
         principal = self._pick(numbers, "principal", _skewed(len(estate.principals)))
         if self._traffic == "one-principal":
             principal = np.where(self._uniform(numbers, "busiest") < 0.5, 0, principal.clip(1))
-        stray = self._uniform(numbers, "stray") < STRAY_SHARE
+        kinds = self._kinds
+        kind = self._pick(numbers, "kind", np.array([each.share for each in kinds], float))
+        stray_shares = np.array([each.stray_share for each in kinds])
+        stray = self._uniform(numbers, "stray") < stray_shares[kind]
         team = np.where(stray, self._pick(numbers, "team", np.ones(teams)), principal % teams)
         if self._traffic == "forbidden":
-            stray[:] = True
             team = (principal + 1 + self._pick(numbers, "team", np.ones(teams - 1))) % teams
         sensitive = self._pick(numbers, "aim", np.ones(estate.tables_a_team // SENSITIVE_EVERY))
         usual = self._pick(numbers, "table", _skewed(estate.tables_a_team))
         rank = np.where(stray, (sensitive + 1) * SENSITIVE_EVERY - 1, usual)
-        kind = self._pick(numbers, "kind", np.array([kind[0] for kind in _KINDS]))
+        table = rank * teams + team
+        scratch = self._pick(numbers, "scratch", np.ones(len(self._scratch)))
         time = pl.Series(time_ms).cast(pl.Datetime("ms")).dt.to_string("%Y-%m-%dT%H:%M:%S%.3fZ")
         # A session lasts ten minutes, so only busy principals repeat one.
         session = time_ms // 600_000 * len(estate.principals) + principal
@@ -214,18 +226,18 @@ class _RowMaker:
             "principal": self._principals.gather(principal),
             "address": self._addresses.gather(principal % len(self._addresses)),
             "team": self._teams.gather(team),
-            "table": self._tables.gather(rank * teams + team),
+            "table": self._tables.gather(table),
+            "columns": self._column_lists.gather(table % len(self._column_lists)),
+            "scratch": self._scratch.gather(scratch),
             "session": self._ids(session, "session", dashes=True),
             "request": self._ids(numbers, "request", dashes=True),
             "event": self._ids(numbers, "event", dashes=False),
         }
-        for position, name in ((1, "service"), (2, "action"), (4, "response")):
-            columns[name] = pl.Series([kind[position] for kind in _KINDS]).gather(kind)
-        params = pl.coalesce(
-            pl.when(pl.col("kind") == number).then(_fill(kind[3]))
-            for number, kind in enumerate(_KINDS)
-        )
-        return pl.DataFrame(columns).with_columns(params=params).select(_fill(_ROW))
+        for name in ("service", "action", "response"):
+            columns[name] = pl.Series([getattr(each, name) for each in kinds]).gather(kind)
+        parts = pl.DataFrame(columns).with_row_index().partition_by("kind")
+        filled = (part.with_columns(params=_fill(kinds[part["kind"][0]].params)) for part in parts)
+        return pl.concat(filled).sort("index").select(_fill(_ROW))
 
     def _times_ms(self, numbers: Numbers) -> Numbers:
         """Rises with the row number, three times as densely in office hours."""
@@ -282,10 +294,14 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, default=argparse.SUPPRESS)
     parser.add_argument("--order", choices=get_args(Order), default=argparse.SUPPRESS)
     parser.add_argument("--traffic", choices=get_args(Traffic), default=argparse.SUPPRESS)
+    parser.add_argument("--parquet", action="store_true", help="as Spark writes it")
+    options = vars(parser.parse_args())
+    is_parquet = options.pop("parquet")
     try:
-        dataset = write_events(**vars(parser.parse_args()))
+        dataset = write_events(**options)
     except ValueError as error:
         parser.error(str(error))
+    dataset = dataset.as_parquet() if is_parquet else dataset
     print(*dataset.paths, "--policy", dataset.policy)
 
 

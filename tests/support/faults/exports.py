@@ -6,7 +6,7 @@ from pathlib import Path
 
 import orjson
 
-from benchmarks.events import START, write_events
+from benchmarks.events import START, Traffic, write_events
 from pipeline.model.times import SECOND_US, parse_iso
 from tests.support import data_leaving as leaving
 from tests.support.faults.outcome import Outcome, outcome_of
@@ -26,8 +26,10 @@ class Exports:
         return (*self.audit, *self.context)
 
 
-def write_exports(folder: Path, rows: int, files: int, *, principals: int = 2_000) -> Exports:
-    data = write_events(folder, rows, files=files, principals=principals)
+def write_exports(
+    folder: Path, rows: int, files: int, *, principals: int = 2_000, traffic: Traffic = "reads"
+) -> Exports:
+    data = write_events(folder, rows, files=files, principals=principals, traffic=traffic)
     audit, added = _with_data_leaving(folder, data.audit)
     # A limit that the busiest principals pass at any size, so that counts keep being revised.
     limit = f"{{reads: {max(rows // 10_000, 5)}, window: 1h}}"

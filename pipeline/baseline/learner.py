@@ -3,18 +3,18 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from pipeline.baseline import measures
-from pipeline.baseline.candidates import BIN, Candidate, DaySummary, Reading, VolumeFindings
+from pipeline.baseline.candidates import Candidate, DaySummary, Reading, VolumeFindings
 from pipeline.baseline.explanation import readings_of
-from pipeline.baseline.history import BaselineHistory
+from pipeline.baseline.history import BURST_MEASURES, BaselineHistory, peak_bins
 from pipeline.baseline.known_objects import key_of
-from pipeline.baseline.measures import DAY_MINUTES, HOUR_MINUTES, Measured
-from pipeline.baseline.signals import BURST_MEASURES, Day, Mark
+from pipeline.baseline.measures import DAY_MINUTES, HOUR_MINUTES, Ints, Measured
+from pipeline.baseline.signals import Day, Mark
 from pipeline.checks import unusual_read_volume
 from pipeline.checks.common.activity import Activity
 from pipeline.checks.common.failures import judge_isolated
@@ -22,6 +22,18 @@ from pipeline.checks.common.read_context import ReadContext
 from pipeline.coverage.events import LEARNED_DAYS
 from pipeline.model.cases import Case
 from pipeline.model.columns import numbering
+from pipeline.model.times import ALWAYS, DAY_US
+
+FIRST_DAY: Final = ALWAYS // DAY_US
+
+
+class Rewound(NamedTuple):
+    """What must be judged again after a rewind: every day from this one on, of these principals."""
+
+    # `FIRST_DAY` if they start from nothing.
+    first_day: int
+    # None means all of the partition's.
+    principals: Collection[str] | None
 
 
 class _Judged(NamedTuple):
@@ -53,13 +65,14 @@ class BaselineLearner:
     ) -> VolumeFindings:
         """Score activities that share no principal, and start at the first day not yet learned.
 
-        Days before the open ones are learned now, and must have all of the partition's principals.
-        Day summaries are complete only if every principal has been in some activity since the
-        start.
+        Days before the open ones are learned now. A closed day's summary counts those who have
+        learned it, and an open day's those who have been in some activity since the start.
         """
         volume, days = VolumeFindings(partition=self.partition), set[int]()
         judge = partial(self._judge, first_wanted_day, first_open_day)
+        read_context = None
         for activity in activities:
+            read_context = activity.read_context
             if not activity.policy.checks.unusual_read_volume.enabled:
                 return volume
             check = unusual_read_volume.NAME
@@ -68,9 +81,33 @@ class BaselineLearner:
             for candidates, judged_days in results:
                 volume.candidates += candidates
                 days |= judged_days
-        volume.summaries = list(map(self._day_summary, sorted(days)))
+        for day in sorted(days):
+            if read_context and day < first_open_day:
+                self._share_learned(day, read_context)
+            volume.summaries.append(self._day_summary(day))
         self._shares = {day: rows for day, rows in self._shares.items() if day >= first_open_day}
         return volume
+
+    def rewind(self, day: int, principals: Collection[str] | None = None) -> Rewound:
+        """Unlearn this day and all later ones, for these principals or for all.
+
+        Judging what it returns, with `day` as the first wanted, then gives the candidates and day
+        summaries that learning in order gives. That is just what was asked for, within
+        `REWIND_DAYS` active days. From further back these principals start from nothing. From
+        beyond the days held, or before a stored history that cannot rewind, everybody does, and
+        each day's activities must then come in one call.
+        """
+        history = self.history
+        if not history.can_summarise(day):
+            self.start_over(BaselineHistory())
+            return Rewound(FIRST_DAY, None)
+        names = history.principals if principals is None else set(principals)
+        is_reached = history.rewind(history.rows_of(names), day)
+        is_kept = pl.lit(False) if principals is None else ~pl.col("principal").is_in(list(names))
+        for shared_day, rows in self._shares.items():
+            if shared_day >= day:
+                self._shares[shared_day] = rows.filter(is_kept)
+        return Rewound(day if is_reached else FIRST_DAY, principals)
 
     def start_over(self, history: BaselineHistory) -> None:
         self.history, self._shares = history, {}
@@ -90,7 +127,8 @@ class BaselineLearner:
         over = {(case.principal or "", case.day or 0): case for case in cases}
         has_baselines = activity.policy.checks.unusual_read_volume.baseline
         for judged in self._walk(activity, first_open_day, set(over)) if has_baselines else ():
-            self._share(judged, activity.read_context)
+            before, bins = judged.scores.last_active_day, peak_bins(judged.measured)
+            self._share(judged.day, judged.names, before, bins, activity.read_context)
             if judged.day >= first_wanted_day:
                 candidates += self._candidates(judged, over, activity.read_context)
                 days.add(judged.day)
@@ -136,18 +174,24 @@ class BaselineLearner:
             self.history.update(learned)
             self.history = self.history.remembered(last_closed)
 
-    def _share(self, judged: _Judged, read_context: ReadContext) -> None:
+    def _share(
+        self, day: int, names: list[str], days_before: Ints, bins: Ints, read_context: ReadContext
+    ) -> None:
         # Day 0 was a Thursday, and weeks start on Monday.
-        week, last_week = (judged.day + 3) // 7, (judged.scores.last_active_day + 3) // 7
-        bins = {
-            name: np.rint(judged.measured.levels(name) / BIN).astype(np.int64)
-            for name in BURST_MEASURES
-        }
-        rows = pl.DataFrame({"principal": judged.names, "starts_week": last_week < week, **bins})
+        starts_week = (days_before + 3) // 7 < (day + 3) // 7
+        peaks = dict(zip(BURST_MEASURES, bins.T, strict=True))
+        rows = pl.DataFrame({"principal": names, "starts_week": starts_week, **peaks})
         rows = rows.with_columns(kind=read_context.kinds(rows["principal"]))
-        if (others := self._shares.get(judged.day)) is not None:
+        if (others := self._shares.get(day)) is not None:
             rows = pl.concat([others.join(rows, on="principal", how="anti"), rows])
-        self._shares[judged.day] = rows
+        self._shares[day] = rows
+
+    def _share_learned(self, day: int, read_context: ReadContext) -> None:
+        """Add those who learned this day earlier, and were not rewound."""
+        if self.history.can_summarise(day):
+            names, days_before, bins = self.history.active_on(day)
+            if not set(self._shares[day]["principal"].to_list()).issuperset(names):
+                self._share(day, names, days_before, bins, read_context)
 
     def _day_summary(self, day: int) -> DaySummary:
         rows = self._shares[day]

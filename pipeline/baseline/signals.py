@@ -14,7 +14,7 @@ import numpy as np
 
 from pipeline.baseline import schedules
 from pipeline.baseline.candidates import LOWEST_SCORE, Signal, View
-from pipeline.baseline.history import NO_DAY, BaselineHistory
+from pipeline.baseline.history import BURST_MEASURES, DEPTH, NO_DAY, BaselineHistory
 from pipeline.baseline.measures import (
     DAY_MINUTES,
     HOUR_MINUTES,
@@ -38,7 +38,6 @@ from pipeline.baseline.normal import (
 )
 
 DORMANT_DAYS: Final = 28
-BURST_MEASURES: Final = ("hour", "pace")
 _WAKING_WEIGHT, _SLEEP_WEIGHT = 0.7, 0.6
 # A ramp's latest days, with the days before them, and how many of those must be active.
 _RAMP_LATEST_DAYS, _RAMP_DAYS, _RAMP_ACTIVE_BEFORE = 4, 14, 6
@@ -68,7 +67,7 @@ class Day:
     def __init__(self, day: int, measured: Measured, history: BaselineHistory) -> None:
         self._day, self._measured, self._history = day, measured, history
         self._amounts = measured.amounts
-        self._days = history.days[measured.rows].astype(np.int64)
+        self._days = history.days[measured.rows, -DEPTH:].astype(np.int64)
         self._ago = day - self._days
         self.history_days: Ints = np.count_nonzero(self._days != NO_DAY, axis=1)
         self.last_active_day: Ints = self._days[:, -1]
@@ -107,7 +106,7 @@ class Day:
 
     def _levels(self, measure: str, places: Ints) -> Floats:
         rows = self._measured.rows[places]
-        levels = np.array(self._history.levels[rows, MEASURES.index(measure)], np.float64)
+        levels = self._history.levels[rows, MEASURES.index(measure), -DEPTH:].astype(np.float64)
         if measure in ("rows", "bytes"):
             # A day on which nothing was shared says nothing of how much usually is.
             levels[amount(levels) < 0.5] = np.nan

@@ -23,7 +23,7 @@ VERSIONS = {
     "context": 1,
     "findings": 3,
     "repair": 2,
-    "checkpoint": 4,
+    "checkpoint": 5,
     "fences": 1,
     "volume": 2,
     "unjudged": 1,

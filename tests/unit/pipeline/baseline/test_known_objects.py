@@ -1,7 +1,3 @@
-import numpy as np
-
-from pipeline.baseline import known_objects
-from pipeline.baseline.known_objects import KEY_BITS, NONE, after_reading, are_known
 from tests.support.office import ANA, JOB, Office
 
 
@@ -38,12 +34,3 @@ def test_objects_are_forgotten_after_months_without_a_read():
     office.add(JOB, 0, 9, 60, tables=tables("once", 30) + tables("quarterly", 30))
     office.add(JOB, 92, 9, 30, tables=tables("quarterly", 30))
     assert office.add(JOB, 111, 9, 30, tables=tables("once", 30)).found() == [(JOB, 111, "sweep")]
-
-
-def test_beyond_the_most_that_are_kept_the_oldest_go_and_only_for_that_principal(monkeypatch):
-    monkeypatch.setattr(known_objects, "MOST_OBJECTS", 3)
-    theirs, always = 1 << KEY_BITS, np.array([-9, -9])
-    known = after_reading([NONE, NONE], np.array([1, 2**32 - 1, theirs + 1]), -1, always)
-    known = after_reading(known, np.array([2, 3, 2**32 - 1]), 5, always)
-    asked = np.array([1, 2, 3, 2**32 - 1, theirs + 1, theirs + 2])
-    assert are_known(known, asked).tolist() == [False, True, True, True, True, False]

@@ -214,8 +214,8 @@ def test_state_grows_only_with_objects_and_survives_saving():
 
     small = history(Office(5))
     large = history(Office(90).add(ANA, 9, 9, 9000, tables=[f"a.b.t{n}" for n in range(9000)]))
-    assert small.estimated_size() < 2_000 * small.height
-    assert large.estimated_size() == small.estimated_size() + 8 * 9000
+    assert small.estimated_size() < 3_000 * small.height
+    assert large.estimated_size() == small.estimated_size() + 16 * 9000
     assert BaselineLearner(0, BaselineHistory.from_frame(large)).history.frame().equals(large)
 
 

@@ -49,6 +49,7 @@ def run_archiver(
     identity = services.topics.identity
     EvidenceOwner(evidence_url).require(identity)
     evidence = Evidence(evidence_url, writing_for=identity)
+    evidence.events.audit_partitions = services.topics.partitions
     with PartitionReader(services.connection, wait_ms=100, may_rest=True) as reader:
         archiver = Archiver(services, evidence, reader, on_commit, home)
         owner = EvidenceOwner(evidence_url)

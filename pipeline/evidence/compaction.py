@@ -6,6 +6,7 @@ from datetime import datetime
 import polars as pl
 
 from pipeline.evidence.parquet import IS_APART
+from pipeline.evidence.partition_ranges import OWNER
 
 # Ample for a question that began on files just replaced.
 GRACE_HOURS = 1
@@ -22,7 +23,11 @@ def urgent_merges(files: pl.DataFrame, crowd: int) -> Iterator[list[str]]:
     """The merges that cannot wait, even while rows pour in. Take one, then ask again."""
     for count, size in ((crowd // 2, _TINY_BYTES), (crowd, _PARTIAL_BYTES)):
         small = files.filter(pl.col("bytes") < size)
-        yield from _merges(small.filter(pl.len().over("date") >= count))
+        if small.height >= count:
+            crowded = small.with_columns(owner=OWNER).filter(
+                pl.len().over("date", "owner") >= count
+            )
+            yield from _merges(crowded)
 
 
 def idle_merges(files: pl.DataFrame, quiet_since: datetime) -> Iterator[list[str]]:
@@ -33,8 +38,9 @@ def idle_merges(files: pl.DataFrame, quiet_since: datetime) -> Iterator[list[str
 
 def _merges(files: pl.DataFrame) -> Iterator[list[str]]:
     """Group files to merge. Neighbours in time go together, so that a file's range stays narrow."""
-    alike = files.with_columns(is_apart=IS_APART).filter(pl.len().over("date", "is_apart") > 1)
-    for date in alike.sort("first").partition_by("date", "is_apart"):
+    kind = ("date", "is_apart", "owner")
+    alike = files.with_columns(is_apart=IS_APART, owner=OWNER).filter(pl.len().over(kind) > 1)
+    for date in alike.sort("first").partition_by(kind):
         paths: list[str] = []
         total = 0
         for path, size in date.select("path", "bytes").iter_rows():

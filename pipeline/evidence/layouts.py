@@ -31,6 +31,7 @@ EVENTS = Layout(
     varied=("event_id", "record"),
     version=2,
     apart=~IS_AUDIT,
+    principal_column="principal",
     upgrade=Upgrade(
         attribution.ADDED, attribution.SOURCES, attribution.DERIVED, attribution.upgraded
     ),

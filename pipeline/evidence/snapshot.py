@@ -1,6 +1,6 @@
 """Reading one Delta table."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar
@@ -12,6 +12,7 @@ from deltalake.exceptions import DeltaError, TableNotFoundError
 from pipeline.evidence.damage import Damage, FileChecker
 from pipeline.evidence.delta_log import DeltaLog
 from pipeline.evidence.parquet import Layout
+from pipeline.evidence.partition_ranges import Partitions, with_ranges
 from pipeline.evidence.storage import (
     Folder,
     delta_options,
@@ -115,10 +116,11 @@ class Snapshot:
     def files(self) -> pl.DataFrame:
         """A row a file: `path`, `rows`, `bytes`, `date`, and the `first` and `last` time.
 
-        Also when it was `written`, and `first_stored` and `last_stored`, which older files lack.
+        Also when it was `written`, and `first_stored` and `last_stored`, which older files lack,
+        and the range of its audit partitions.
         """
         if self._listed is None or self._listed[0] != self.version:
-            self._listed = self.version, self._list_files()
+            self._listed = self.version, with_ranges(self._list_files())
         return self._listed[1]
 
     def files_with_stored_times(self) -> pl.DataFrame:
@@ -134,9 +136,24 @@ class Snapshot:
     def count(self) -> int:
         return int(self.files()["rows"].sum())
 
-    def scan(self, first_us: int | None = None, last_us: int | None = None) -> pl.LazyFrame:
-        """The rows between two times, both included, without the date column."""
+    def scan(
+        self,
+        first_us: int | None = None,
+        last_us: int | None = None,
+        partitions: Partitions | None = None,
+        *,
+        skipped: Collection[str] = (),
+    ) -> pl.LazyFrame:
+        """The rows between two times, both included, without the date column.
+
+        It opens no `skipped` file, and none that can have no principal of the `partitions`. The
+        rows of other partitions may still come, so filter by principal too.
+        """
         files, times = self.files(), pl.col(self.layout.time_column)
+        if partitions:
+            files = files.filter(partitions.may_be_in_file)
+        if skipped:
+            files = files.filter(~pl.col("path").is_in(list(skipped)))
         wanted = pl.lit(True)
         if first_us is not None:
             # Delta keeps a file's range only to the millisecond.

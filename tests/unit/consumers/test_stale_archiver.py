@@ -3,7 +3,7 @@
 import pytest
 
 from consumers.archiver.write_buffers import WriteBuffer
-from pipeline.evidence import layouts, table
+from pipeline.evidence import layouts, upkeep
 from pipeline.evidence.store import Evidence
 from pipeline.kafka.reader import Partition
 from pipeline.model.errors import StaleWriterError
@@ -31,7 +31,7 @@ def test_a_woken_archiver_stores_nothing_twice(tmp_path, monkeypatch, wakes_into
     _store(frozen, 1)
     _store(_buffer(tmp_path), 2)
     if wakes_into_compaction:
-        monkeypatch.setattr(table, "_SMALL_FILES", 2)
+        monkeypatch.setattr(upkeep, "_SMALL_FILES", 2)
         frozen.table.compact()
     with pytest.raises(StaleWriterError):
         _store(frozen, 2)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.evidence import table as tables
+from pipeline.evidence import commits
 from pipeline.evidence.store import Evidence
 from pipeline.model.errors import DamagedEvidenceError, StorageError
 from tests.support.builders import event
@@ -50,7 +50,7 @@ def test_a_successor_syncs_the_last_commit_before_it_trusts_its_offsets(tmp_path
 
 
 def test_a_checkpoint_is_synced(tmp_path, synced, monkeypatch):
-    monkeypatch.setattr(tables, "_SHORT_LOG", 1)
+    monkeypatch.setattr(commits, "_SHORT_LOG", 1)
     filled(tmp_path).trim_log()
     [checkpoint] = tmp_path.glob("events/_delta_log/*.checkpoint.parquet")
     assert checkpoint.stat().st_ino in synced

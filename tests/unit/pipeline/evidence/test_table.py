@@ -9,8 +9,7 @@ import polars as pl
 import pytest
 from deltalake import DeltaTable
 
-from pipeline.evidence import compaction, parquet
-from pipeline.evidence import table as tables
+from pipeline.evidence import commits, compaction, parquet
 from pipeline.evidence.object_stores import DeltaObjects
 from pipeline.evidence.storage import Folder
 from pipeline.evidence.store import Evidence
@@ -64,7 +63,7 @@ def test_a_rewrite_keeps_offsets_and_times_and_the_archiver_goes_on(url):
 
 
 def test_a_rewrite_changes_a_file_whose_first_batches_are_untouched(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "_BATCH_ROWS", 2)
+    monkeypatch.setattr(parquet, "BATCH_ROWS", 2)
     events, names = writer(tmp_path).events, ["a", "b", "c", "d", "eve@x.io", "f", "eve@x.io"]
     store(events, [event("02 09:00", name) for name in names])
     events.rewrite(renamed)
@@ -169,7 +168,7 @@ def test_the_handler_for_other_clouds_lists_reads_writes_and_deletes(tmp_path):
 
 
 def test_a_trimmed_log_keeps_offsets_and_still_refuses_a_stale_writer(url, monkeypatch):
-    monkeypatch.setattr(tables, "_SHORT_LOG", 1)
+    monkeypatch.setattr(commits, "_SHORT_LOG", 1)
     stale, events = filled(url, 1), writer(url).events
     store(events, [event("02 09:00")], offsets={"audit/0": 2})
     events._delta.alter.set_table_properties({"delta.logRetentionDuration": "interval 0 seconds"})

@@ -78,11 +78,11 @@ class Dataset:
         return (*self.audit, self.grants, self.groups)
 
     def as_parquet(self) -> "Dataset":
-        """The same rows as Spark saves the system table: structs, a map, INT96 times, Snappy."""
-        return replace(self, audit=tuple(map(_parquet_of, self.audit)))
+        return replace(self, audit=tuple(map(parquet_of, self.audit)))
 
 
-def _parquet_of(lines: Path) -> Path:
+def parquet_of(lines: Path) -> Path:
+    """The same rows as Spark saves the system table: structs, a map, INT96 times and Snappy."""
     path = lines.with_suffix(".parquet")
     if not path.exists():
         draft = path.with_suffix(".draft")

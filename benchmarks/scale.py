@@ -22,7 +22,7 @@ SHAPES: dict[str, dict[str, Any]] = {
 
 
 def scan(shape: str, rows: int, scratch: Path | None) -> tuple[Measured, str]:
-    """With the number of open alerts. The export takes 850 bytes a row, and is not kept."""
+    """With the number of open alerts. The export takes 1,060 bytes a row, and is not kept."""
     with tempfile.TemporaryDirectory(dir=scratch) as name:
         folder = Path(name)
         data = write_events(folder, rows, **SHAPES[shape])

@@ -15,10 +15,12 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--order", choices=("time", "newest", "shuffled"), default="newest")
     parser.add_argument("--command", choices=("scan", "backtest"), default="scan")
+    parser.add_argument("--parquet", action="store_true", help="in place of JSON Lines")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--data", type=Path, default=Path(".auditline/benchmark-data"))
     options = parser.parse_args()
     data = write_events(options.data, options.rows, order=options.order)
+    data = data.as_parquet() if options.parquet else data
     size = sum(path.stat().st_size for path in data.audit)
     print(f"{options.rows:,} rows of {size // options.rows} bytes, order: {options.order}")
     runs = []

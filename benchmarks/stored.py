@@ -13,7 +13,7 @@ _GRANTS_A_TABLE = 4
 
 
 def stored_home(folder: Path, rows: int) -> Path:
-    """Made once and kept. The exports take 850 bytes a row while it is being filled."""
+    """Made once and kept. The exports take 1,060 bytes a row while it is being filled."""
     home = folder / f"home-{rows}"
     if (home / "filled").exists():
         return home

@@ -34,9 +34,11 @@ from pipeline.model.errors import AuditlineError
 
 PROGRAMS = {
     "file": (OURS, STREAMS, FLINK),
+    "parquet": (OURS, STREAMS, FLINK),
     "topic": (OURS, STREAMS, FLINK),
     "json": (OURS, STREAMS, FLINK, QUIX, FAUST),
     "backtest": (OURS, FLOOR),
+    "backtest-parquet": (OURS, FLOOR),
     "live": (OURS,),
 }
 _HANDFUL = 100
@@ -50,9 +52,11 @@ def one_round(
     def on(path: str) -> list[str]:
         return [name for name in PROGRAMS[path] if name in names and path in paths]
 
-    for name in on("file"):
-        with fresh() as trial:
-            yield "file", name, trial.scan() if name == OURS else trial.peer(name, produces=True)
+    for path, parquet in (("file", False), ("parquet", True)):
+        for name in on(path):
+            with fresh() as trial:
+                scan = trial.scan if name == OURS else partial(trial.peer, name, produces=True)
+                yield path, name, scan(parquet=parquet)
     if OURS in on("topic"):
         with fresh() as trial:
             trial.replay(events=True)
@@ -68,9 +72,10 @@ def one_round(
                 for path in ("json",) if name == OURS else ("topic", "json"):
                     if name in on(path):
                         yield path, name, sample
-    for name in on("backtest"):
-        with fresh() as trial:
-            yield "backtest", name, trial.backtest() if name == OURS else trial.floor()
+    for path, parquet in (("backtest", False), ("backtest-parquet", True)):
+        for name in on(path):
+            with fresh() as trial:
+                yield path, name, (trial.backtest if name == OURS else trial.floor)(parquet=parquet)
     if on("live") and live_s:
         with fresh() as trial:
             trial.replay(events=False)
@@ -88,7 +93,9 @@ def run(options: argparse.Namespace, scratch: Path, results: Results, notes: lis
             names.discard(name)
             notes.append(f"Skipped {'the Java producer' if name == PRODUCER else name}: {error}.")
             print(notes[-1], file=sys.stderr)
-    whole = whole_workload(write_events(options.data, options.rows), scratch)
+    whole = whole_workload(
+        write_events(options.data, options.rows, traffic=options.traffic), scratch
+    )
     over = sum(key[0] == VOLUME for key in whole.expected)
     notes.append(
         f"Each run's alerts are checked against `backtest`'s: {len(whole.expected) - over:,} for "
@@ -148,6 +155,7 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
     add, everyone = parser.add_argument, (*PROGRAMS["json"], FLOOR)
     add("--rows", type=between(1_000, 10**9), default=2_000_000)
+    add("--traffic", choices=("usual", "reads"), default="usual", help="the mix, or plain reads")
     add("--runs", type=between(1, 99), default=3)
     add("--only", nargs="+", choices=everyone, default=everyone)
     add("--paths", nargs="+", choices=PATHS, default=list(PATHS))

@@ -11,7 +11,8 @@ from benchmarks.peers.job import Job
 
 VOLUME, NON_MEMBER = "unusual_read_volume", "sensitive_read_by_non_member"
 _SNAPSHOT = "metadataAndPermissionsSnapshot"
-_ACTIONS = frozenset(("getTable", "generateTemporaryTableCredential", _SNAPSHOT))
+_CREDENTIAL = "generateTemporaryTableCredential"
+_ACTIONS = frozenset(("getTable", _CREDENTIAL, _SNAPSHOT))
 _WINDOW_MINUTES = 60
 
 Document = dict[str, Any]
@@ -51,7 +52,8 @@ class Checks:
             peak = total
             found.append(_alert(VOLUME, principal, None, day, peak))
         put(principal, (day, peak, total, minutes, counts))
-        members = self._allowed.get(table.rpartition(".")[0])
+        is_data = read["action_name"] == _CREDENTIAL
+        members = self._allowed.get(table.rpartition(".")[0]) if is_data else None
         if members is not None and principal not in members:
             key = f"{principal}\t{table}\t{day}"
             put(key, count := (get(key) or 0) + 1)

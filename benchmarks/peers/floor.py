@@ -17,10 +17,20 @@ _COLUMNS = {
 }
 
 
+_FROM_PARQUET = """
+    SELECT event_time, event_id, action_name, user_identity.email, response.status_code,
+        request_params['full_name_arg'], request_params['table_full_name'],
+        request_params['securables'], request_params['metastore_id']
+    FROM read_parquet(?)
+"""
+
+
 def main() -> None:
+    rows, arguments = "read_ndjson(?, columns = ?)", [sys.argv[1], _COLUMNS]
+    if sys.argv[1].endswith(".parquet"):
+        rows, arguments = f"({_FROM_PARQUET})", arguments[:1]
     # Counting each column keeps DuckDB from leaving any out.
-    query = "SELECT count(COLUMNS(*)) FROM read_ndjson(?, columns = ?)"
-    print(duckdb.execute(query, [sys.argv[1], _COLUMNS]).fetchall()[0][0])
+    print(duckdb.execute(f"SELECT count(COLUMNS(*)) FROM {rows}", arguments).fetchall()[0][0])
 
 
 if __name__ == "__main__":

@@ -94,7 +94,7 @@ def _forbidden_read(principal: str, table: str) -> Document:
     return {
         "user_identity": {"email": principal},
         "service_name": "unityCatalog",
-        "action_name": "getTable",
-        "request_params": {"full_name_arg": table},
+        "action_name": "generateTemporaryTableCredential",
+        "request_params": {"table_full_name": table, "operation": "READ"},
         "response": {"status_code": 200},
     }

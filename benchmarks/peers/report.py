@@ -16,15 +16,18 @@ from benchmarks.peers.tools import FAUST, FLINK, QUIX, STREAMS
 from benchmarks.peers.trials import FLOOR, OURS
 
 PATHS = {
-    "file": "Export file to alerts and evidence",
+    "file": "JSON Lines to alerts and evidence",
+    "parquet": "Parquet to alerts and evidence",
     "topic": "Loaded topic, each in its own format",
     "json": "Loaded topic of plain JSON",
-    "backtest": "`backtest`",
+    "backtest": "`backtest` of JSON Lines",
+    "backtest-parquet": "`backtest` of Parquet",
     "live": f"Inlet to alerts at {RATE:,} events a second",
 }
 # The path, the rivals of which the faster counts, the measure, and how many times as fast to be.
 _TARGETS = (
     ("file", (STREAMS, FLINK), "wall_s", 1.5),
+    ("parquet", (STREAMS, FLINK), "wall_s", 1.5),
     ("topic", (STREAMS, FLINK), "wall_s", 2),
     ("topic", (STREAMS, FLINK), "cpu_s", 3),
     ("json", (STREAMS, FLINK), "wall_s", 0.7),
@@ -73,10 +76,11 @@ def verdicts(results: Results) -> Iterator[Verdict]:
             rival = f"the better of {' and '.join(names)}" if names[1:] else names[0]
             what = f"{rate}, ours over {rival}"
             yield Verdict(path, what, whole, net, f"at least {target}", whole >= target)
-    if ("backtest", OURS) in ran and ("backtest", FLOOR) in ran:
-        whole, net = _ratios([ran["backtest", OURS]], ran["backtest", FLOOR], "wall_s")
-        what, most = "Time, ours over the floor", f"at most {_FLOOR_TIMES}"
-        yield Verdict("backtest", what, whole, net, most, whole <= _FLOOR_TIMES)
+    for path in ("backtest", "backtest-parquet"):
+        if (path, OURS) in ran and (path, FLOOR) in ran:
+            whole, net = _ratios([ran[path, OURS]], ran[path, FLOOR], "wall_s")
+            what, most = "Time, ours over the floor", f"at most {_FLOOR_TIMES}"
+            yield Verdict(path, what, whole, net, most, whole <= _FLOOR_TIMES)
     if live := ran.get(("live", OURS)):
         delays = [run.p99_delay_s or 0 for run in live.runs]
         what, p99 = f"99th percentile in seconds, {_spread(delays)}", median(delays)

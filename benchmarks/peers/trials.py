@@ -27,6 +27,8 @@ from pipeline.kafka.topics import Topics, ensure_topics
 
 OURS, FLOOR = "auditline", "floor"
 _SILENCE_S = 120
+# A peer takes JSON, so DuckDB converts the rows while it runs.
+_FROM_PARQUET = 'rows=$1; shift; "$0" -m benchmarks.peers.to_json "$rows" | "$@" /dev/stdin'
 
 
 @dataclass(frozen=True)
@@ -37,20 +39,21 @@ class Trial:
     folder: Path
     topics: Topics
 
-    def scan(self) -> Sample:
-        command = self._auditline("scan", *self.work.arguments, "--json")
+    def scan(self, *, parquet: bool) -> Sample:
+        command = self._auditline("scan", *self.work.arguments(parquet=parquet), "--json")
         sample, _ = timed(command, self.folder, self.work.rows, statuses=(0, 1))
         self._verify_ours()
         return sample
 
-    def backtest(self) -> Sample:
-        command = [*AUDITLINE, "backtest", *self.work.arguments, "--json"]
+    def backtest(self, *, parquet: bool) -> Sample:
+        command = [*AUDITLINE, "backtest", *self.work.arguments(parquet=parquet), "--json"]
         sample, output = timed(command, self.folder, self.work.rows, statuses=(0, 1))
         self.work.verify("backtest", our_alerts(json.loads(output)["alerts"]))
         return sample
 
-    def floor(self) -> Sample:
-        command = [sys.executable, "-m", "benchmarks.peers.floor", self.work.export]
+    def floor(self, *, parquet: bool) -> Sample:
+        export = self.work.parquet if parquet else self.work.export
+        command = [sys.executable, "-m", "benchmarks.peers.floor", export]
         sample, output = timed(command, self.folder, self.work.rows)
         if int(output) != self.work.rows:
             raise BenchmarkError(f"DuckDB parsed {output.strip()} of {self.work.rows} events.")
@@ -58,7 +61,7 @@ class Trial:
 
     def replay(self, *, events: bool) -> None:
         """Sends the policy, grants and groups, and perhaps the events."""
-        arguments = self.work.arguments[0 if events else 1 :]
+        arguments = self.work.arguments()[0 if events else 1 :]
         timed(self._auditline("replay", *arguments), self.folder, 0)
 
     def load_json(self) -> None:
@@ -117,7 +120,7 @@ class Trial:
         [(events, median_s, p99_s)] = found
         return replace(sample, events=events, median_delay_s=median_s, p99_delay_s=p99_s)
 
-    def peer(self, name: str, *, produces: bool = False) -> Sample:
+    def peer(self, name: str, *, produces: bool = False, parquet: bool = False) -> Sample:
         alerts, rules = self.topics[name], self.work.rules
         with self.connection.admin() as admin:
             admin.create_topics({alerts: {"num_partitions": 1, "replication_factor": 1}})
@@ -130,8 +133,11 @@ class Trial:
             rules.readers,
             self.folder / name,
         )
-        export = [self.work.export] if produces else []
-        command = [*self.commands[name], *job.arguments(), *export]
+        command: list[object] = [*self.commands[name], *job.arguments()]
+        if parquet:
+            command = ["sh", "-c", _FROM_PARQUET, sys.executable, self.work.parquet, *command]
+        elif produces:
+            command.append(self.work.export)
         sample, _ = timed(command, self.folder, self.work.rows)
         self.work.verify(name, peer_alerts(self._read(alerts)))
         return sample

@@ -14,7 +14,7 @@ import duckdb
 from kafka.partitioner import murmur2
 
 from auditline.app.policy_file import load_policy
-from benchmarks.events import Dataset
+from benchmarks.events import Dataset, parquet_of
 from benchmarks.measure import AUDITLINE
 from benchmarks.peers.checks import NON_MEMBER, VOLUME, Document
 from pipeline.kafka.topics import DEFAULT_PARTITIONS
@@ -42,9 +42,13 @@ class Workload:
     rows: int
     rules: Rules
 
+    def arguments(self, *, parquet: bool = False) -> list[object]:
+        export = self.parquet if parquet else self.export
+        return [export, *self.rules.context, "--policy", self.rules.policy]
+
     @property
-    def arguments(self) -> list[object]:
-        return [self.export, *self.rules.context, "--policy", self.rules.policy]
+    def parquet(self) -> Path:
+        return parquet_of(self.export)
 
     def head(self, rows: int, folder: Path) -> "Workload":
         if rows >= self.rows:
@@ -58,15 +62,15 @@ class Workload:
     def ends(self) -> tuple[int, ...]:
         """The events in each partition, when the principal is the key."""
         ends = [0] * DEFAULT_PARTITIONS
-        query = "SELECT user_identity.email, count(*) FROM read_ndjson(?) GROUP BY 1"
+        query = "SELECT user_identity.email, count(*) FROM read_parquet(?) GROUP BY 1"
         with duckdb.connect() as database:
-            for principal, events in database.execute(query, [str(self.export)]).fetchall():
+            for principal, events in database.execute(query, [str(self.parquet)]).fetchall():
                 ends[(murmur2(principal.encode()) & 0x7FFFFFFF) % len(ends)] += events
         return tuple(ends)
 
     @cached_property
     def expected(self) -> Alerts:
-        command = map(str, [*AUDITLINE, "backtest", *self.arguments, "--json"])
+        command = map(str, [*AUDITLINE, "backtest", *self.arguments(), "--json"])
         done = subprocess.run(list(command), capture_output=True, text=True)
         if done.returncode not in (0, 1):
             raise BenchmarkError(f"backtest failed: {done.stderr}")
@@ -85,18 +89,19 @@ class Workload:
 
 
 def our_alerts(revisions: Iterable[Document]) -> Alerts:
-    """Those of the two checks. A peer has no baseline, so one that only it raised is left out."""
+    """Those that a peer raises too. It has no baseline, and does not judge lookups by grants."""
     current = {a["id"]: a for a in sorted(revisions, key=lambda a: a["revision"])}
     return {
         (a["check"], a["principal"], a["object"], a["first_event_time"][:10]): a["count"]
         for a in current.values()
-        if a["state"] == "open"
-        and (a["check"] == NON_MEMBER or (a["check"] == VOLUME and _is_over_limit(a)))
+        if a["state"] == "open" and _is_shared(a)
     }
 
 
-def _is_over_limit(alert: Document) -> bool:
-    return "limit" in alert["details"]["signals"]
+def _is_shared(alert: Document) -> bool:
+    if alert["check"] == VOLUME:
+        return "limit" in alert["details"]["signals"]
+    return (alert["check"], alert["details"].get("evidence_kind")) == (NON_MEMBER, "data_access")
 
 
 def peer_alerts(revisions: Iterable[Document]) -> Alerts:

@@ -45,9 +45,9 @@ final class Checks implements Serializable {
     return alert("unusual_read_volume", read, "null", total);
   }
 
-  /** What to count the read under if it is a non-member's, else null. */
+  /** What to count the read under if it is a non-member's data access, else null. */
   String breach(Read read) {
-    int dot = read.table == null ? -1 : read.table.lastIndexOf('.');
+    int dot = read.table == null || !read.isData ? -1 : read.table.lastIndexOf('.');
     Set<String> members = dot < 0 ? null : allowed.get(read.table.substring(0, dot));
     if (members == null || members.contains(read.principal)) return null;
     return read.principal + "\t" + read.table + "\t" + read.minute / 1440;

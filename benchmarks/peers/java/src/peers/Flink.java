@@ -70,7 +70,7 @@ public final class Flink {
     System.exit(0);
   }
 
-  /** Only reads, and only their three fields, cross the shuffle. */
+  /** Only reads, and only their four fields, cross the shuffle. */
   private static final class Reads extends AbstractDeserializationSchema<Read> {
     @Override
     public Read deserialize(byte[] line) {

@@ -12,12 +12,13 @@ import java.util.Set;
 public final class Read {
   static final JsonFactory JSON = new JsonFactory();
   private static final String SNAPSHOT = "metadataAndPermissionsSnapshot";
-  private static final Set<String> ACTIONS =
-      Set.of("getTable", "generateTemporaryTableCredential", SNAPSHOT);
+  private static final String CREDENTIAL = "generateTemporaryTableCredential";
+  private static final Set<String> ACTIONS = Set.of("getTable", CREDENTIAL, SNAPSHOT);
 
   public String principal;
   public String table;
   public int minute;
+  public boolean isData;
 
   /** Null for any other event. Stops parsing as soon as it knows. */
   static Read parse(byte[] line) {
@@ -46,6 +47,7 @@ public final class Read {
             && read.principal != null) {
           if (status.charAt(0) != '2' || read.table == null && action.equals(SNAPSHOT)) return null;
           read.minute = minute(time);
+          read.isData = action.equals(CREDENTIAL);
           return read;
         }
       }

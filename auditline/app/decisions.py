@@ -1,6 +1,5 @@
 """Sending people's decisions on alerts to the alert consumer, which alone writes alerts."""
 
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,7 +11,7 @@ from auditline.app import homes, scan
 from auditline.app.cluster import open_cluster
 from auditline.app.policy_lines import policy_lines
 from auditline.app.settings import Settings
-from auditline.app.supervisor import Supervisor
+from auditline.app.standby import Standby
 from pipeline.alerts.decisions import (
     Action,
     DecisionTerms,
@@ -28,8 +27,6 @@ from pipeline.catalog.context import Context
 from pipeline.checks.registry import checks_of
 from pipeline.evidence.store import Evidence
 from pipeline.kafka.context_topic import Update
-from pipeline.kafka.progress import HEARTBEAT_S, ProgressBoard
-from pipeline.kafka.reader import PartitionReader
 from pipeline.kafka.services import Services
 from pipeline.model import patterns
 from pipeline.model.alerts import Alert
@@ -57,28 +54,8 @@ def send_decisions(settings: Settings, home: Path, facts: Sequence[Fact]) -> Evi
         services = stack.enter_context(cluster.services())
         scan.resume_evidence(services, url)
         publish_decisions(services, home, facts)
-        if not _has_alert_consumer(services):
-            worker = Supervisor(settings, home, quiet=True, arguments=scan.SCAN_PARTS)
-            cluster.watch.checks.append(stack.enter_context(worker).check)
+        stack.enter_context(Standby(cluster, home))
         return scan.drain(services, url) or Evidence(url)
-
-
-def _has_alert_consumer(services: Services) -> bool:
-    """Return whether an alert consumer is running.
-
-    One that has only just stopped still has a fresh progress report, so this waits for a newer one.
-    """
-    with PartitionReader(services.connection, wait_ms=50) as reader:
-        board, partition = ProgressBoard(reader, services.topics), services.context.place
-        asked_s, end = time.time(), reader.ends([partition])[partition]
-        while (last := board.parts.get("alerts")) and time.time() - last.at_s < 2 * HEARTBEAT_S:
-            if last.at_s > asked_s or board.position("alerts", partition) >= end:
-                return True
-            if time.time() - asked_s > 2:
-                # A busy one may be slow to answer. A second worker does no harm.
-                break
-            board.refresh(0.1)
-    return False
 
 
 def checked_scope(keys: Mapping[str, str], policy: Policy) -> Scope:

@@ -12,7 +12,6 @@ from pipeline.model.times import SECOND_US, now_us, parse_iso
 from pipeline.model.wording import counted
 from pipeline.policy.notifications import seconds
 
-NOTIFIER_PART = "--only=notifier"
 # Long enough for a worker to take over from a dead one.
 _CATCH_UP_S = 60
 # A receiver whose next attempt is further off than this is not waited for.

@@ -11,9 +11,9 @@ import polars as pl
 from auditline.app import homes
 from auditline.app.cluster import Cluster, open_cluster
 from auditline.app.policy_file import load_policy
-from auditline.app.scan import SCAN_PARTS, drain
+from auditline.app.scan import drain
 from auditline.app.settings import Settings
-from auditline.app.supervisor import Supervisor
+from auditline.app.standby import Standby
 from auditline.app.terminal import progress
 from pipeline.catalog.context import Context
 from pipeline.evidence import layouts
@@ -131,9 +131,7 @@ class Erasure:
             self._rewrite()
             return
         cluster, services = self._pipeline
-        # It shares the work with any that are running, and stands in if none is.
-        with Supervisor(self._settings, self._home, quiet=True, arguments=SCAN_PARTS) as worker:
-            cluster.watch.checks.append(worker.check)
+        with Standby(cluster, self._home):
             # 1. Whatever was sent under the name is judged and stored under it.
             self._drain(services)
             services.context.catch_up()

@@ -1,20 +1,16 @@
 """Sending the lineage of one command to the pipeline, with a worker to store it if none runs."""
 
-import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from auditline.app import homes, scan
-from auditline.app.cluster import Cluster, open_cluster
+from auditline.app.cluster import open_cluster
 from auditline.app.settings import Settings
-from auditline.app.supervisor import Supervisor
+from auditline.app.standby import Standby
 from auditline.app.terminal import print_err
-from auditline.broker import running_bootstrap
 from producers.parsers.common.parsed import Parsed
 from producers.publishing.feed import Feed
-
-_CHECK_FOR_WORKERS_EVERY_S = 2
 
 
 def send_lineage(settings: Settings, pieces: list[Parsed], *, wait: bool) -> dict[str, Any]:
@@ -43,16 +39,12 @@ def _home(settings: Settings) -> Path:
 def _send(settings: Settings, home: Path, pieces: list[Parsed], *, wait: bool) -> bool:
     """Return whether the evidence is known to hold what was sent."""
     url = settings.evidence_in(home)
-    is_idle = not (settings.bootstrap or running_bootstrap(home / "broker"))
     with ExitStack() as stack:
         cluster = stack.enter_context(open_cluster(settings, home))
-        standby = _StandbyWorker(cluster, home, stack.enter_context(ExitStack()))
-        if is_idle:
-            standby.start()
+        if cluster.embedded:
+            stack.enter_context(Standby(cluster, home))
         services = stack.enter_context(cluster.services())
         scan.resume_evidence(services, url)
-        if cluster.embedded:
-            cluster.watch.checks.append(standby.check)
         Feed(services, "lineage-command", expected=False).publish(pieces, is_news=False)
         if not (wait or cluster.embedded):
             return False
@@ -61,32 +53,3 @@ def _send(settings: Settings, home: Path, pieces: list[Parsed], *, wait: bool) -
                 "The workers keep their evidence elsewhere. Name it with --evidence when you ask."
             )
         return True
-
-
-class _StandbyWorker:
-    """Starts a worker as soon as no other is running. Another may stop while we wait."""
-
-    def __init__(self, cluster: Cluster, home: Path, stack: ExitStack) -> None:
-        self._cluster, self._home, self._stack = cluster, home, stack
-        self._worker: Supervisor | None = None
-        self._check_at = 0.0
-
-    def start(self) -> None:
-        worker = Supervisor(self._cluster.settings, self._home, quiet=True)
-        self._worker = self._stack.enter_context(worker)
-
-    def check(self) -> None:
-        if self._worker:
-            self._worker.check()
-        elif time.monotonic() >= self._check_at:
-            self._check_at = time.monotonic() + _CHECK_FOR_WORKERS_EVERY_S
-            if not self._has_others():
-                self.start()
-
-    def _has_others(self) -> bool:
-        prefix = self._cluster.settings.prefix
-        needed = {f"{prefix}.{part}" for part in ("agents", "alerts", "archiver")}
-        with self._cluster.connection.admin() as admin:
-            groups = admin.list_groups()
-        idle = ("empty", "dead")
-        return needed <= {g["group_id"] for g in groups if g["group_state"].lower() not in idle}

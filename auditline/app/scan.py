@@ -1,4 +1,4 @@
-"""Sending files through the pipeline: `scan`, which runs its own worker, and `replay`."""
+"""Sending files through the pipeline: `scan`, which waits for the report, and `replay`."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -11,11 +11,11 @@ from auditline.app import homes
 from auditline.app.backtest import read_load
 from auditline.app.checks import record_scan
 from auditline.app.cluster import Cluster, open_cluster, security
-from auditline.app.deliveries import NOTIFIER_PART, wait_for_deliveries
+from auditline.app.deliveries import wait_for_deliveries
 from auditline.app.report import Report, build_report
 from auditline.app.runtime_tuning import release_memory
 from auditline.app.settings import Settings
-from auditline.app.supervisor import Supervisor, only
+from auditline.app.standby import PIPELINE_PARTS, Standby
 from auditline.app.terminal import print_err, progress
 from consumers.archiver.upgrade import is_judged_by_older_meanings
 from consumers.common.run_clock import send_end_of_load
@@ -39,8 +39,6 @@ from producers.parsers.common.parsed import ReadOptions
 from producers.publishing.publisher import BatchPacker
 from producers.replay.load import Load, send_to_kafka
 
-# A scan runs each SQL check itself, once, so its worker keeps no schedule.
-SCAN_PARTS = only(["agents", "alerts", "archiver", "relay"])
 # From about here, a process for the archiver saves more time than it takes to start.
 _LARGE_BYTES = 100 << 20
 
@@ -119,14 +117,15 @@ def scan(
     before_sending: Callable[[Services], None] = lambda _: None,
     as_of_us: int | None = None,
 ) -> Report:
-    """Start a worker, send the files, wait until they are judged, and return the report."""
+    """Send the files, wait until they are judged, and return the report."""
     chosen = _with_own_topics(settings, home)
     url = chosen.evidence_in(home)
     with ExitStack() as stack:
         cluster: Cluster = stack.enter_context(open_cluster(chosen, home))
         # The broker and the worker start while the files are read.
-        workers = _start_workers(stack, chosen, home, sources, notify)
-        cluster.watch.checks += [worker.check for worker in workers]
+        parts = (*PIPELINE_PARTS, "notifier") if notify else PIPELINE_PARTS
+        is_large = sum(source.size for source in sources) >= _LARGE_BYTES
+        standby = stack.enter_context(Standby(cluster, home, parts, 2 if is_large else 1))
         load = stack.enter_context(load_to_send(settings, home, policy, speed))
         read_load(load, sources, options)
         release_memory()
@@ -154,8 +153,7 @@ def scan(
         if outcomes:
             evidence = drain(services, url) or evidence
         delivered = {"deliveries": wait_for_deliveries(services)} if notify else {}
-        for worker in workers:
-            worker.begin_stopping()
+        standby.begin_stopping()
         context = evidence.context()
         loaded = load.document(duplicates + duplicate_events(evidence, load))
         coverage = evidence.coverage(context.policy).with_runs(evidence.runs.scan().collect())
@@ -170,23 +168,6 @@ def scan(
 def _first_unjudged_day(evidence: Evidence) -> int | None:
     rows = evidence.alerts.scan().filter(pl.col("principal").is_null(), pl.col("object").is_null())
     return AlertCounts(latest_of(rows)).first_unjudged_day
-
-
-def _start_workers(
-    stack: ExitStack, settings: Settings, home: Path, sources: Sequence[Source], notify: bool
-) -> list[Supervisor]:
-    parts = [*SCAN_PARTS, NOTIFIER_PART] if notify else SCAN_PARTS
-    parts_by_name = {"worker": parts}
-    if sum(source.size for source in sources) >= _LARGE_BYTES:
-        archiver = only(["archiver"])
-        parts_by_name = {
-            "worker": [part for part in parts if part not in archiver],
-            "archiver": archiver,
-        }
-    return [
-        stack.enter_context(Supervisor(settings, home, quiet=True, arguments=its_parts, name=name))
-        for name, its_parts in parts_by_name.items()
-    ]
 
 
 def _send_sql_checks(

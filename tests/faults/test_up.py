@@ -17,7 +17,7 @@ def _workers(up):
     return [child for child in children if _is_running(child) and "worker" in child.cmdline()]
 
 
-def test_up_restarts_a_killed_worker_and_leaves_nothing_after_ctrl_c(tmp_path, exports):
+def test_up_restarts_its_worker_serves_commands_and_leaves_nothing_after_ctrl_c(tmp_path, exports):
     launcher = Launcher(tmp_path, {"home": tmp_path / "home", "session_timeout": 3})
     try:
         up = launcher.start("up", "--processes", "2")
@@ -35,6 +35,11 @@ def test_up_restarts_a_killed_worker_and_leaves_nothing_after_ctrl_c(tmp_path, e
         assert second.pid != first.pid
         assert [helper.cmdline()[-1] for helper in _workers(second)] == ["--only=archiver"]
         launcher.wait_for(lambda: not _is_running(archiver), "the first archiver to end")
+
+        scan = launcher.start("scan", exports.audit[1])
+        assert scan.wait() in (0, 1), scan.last_output()
+        launcher.start("evidence", "erase", "user00020@example.com", "--yes").succeed()
+        assert not list(scan.home.glob("*.log")), "they started a worker of their own"
 
         family = psutil.Process(up.pid).children(recursive=True)
         assert "java" in [process.name() for process in family]

@@ -63,17 +63,15 @@ def demo(call: Invocation, seed: int, serve: bool | None, console: Endpoint) -> 
 def _serve(console: Console, settings: Settings, home: Path) -> None:
     """Serve the console beside a worker, so that alerts can be handled and more can be replayed."""
     from auditline.app.cluster import open_cluster
-    from auditline.app.scan import SCAN_PARTS
-    from auditline.app.supervisor import Supervisor
+    from auditline.app.standby import Standby
 
     stop, console.settings = stop_on_signals(), settings
     with (
         open_cluster(settings, home) as cluster,
         cluster.services() as services,
-        Supervisor(settings, home, quiet=True, arguments=SCAN_PARTS) as worker,
+        Standby(cluster, home),
         console.serving(services),
     ):
-        cluster.watch.checks.append(worker.check)
         print(f"\n{console.sentence()}\nCtrl-C stops it.", file=sys.stderr, flush=True)
         while not stop.wait(0.5):
             cluster.watch()

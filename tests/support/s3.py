@@ -9,7 +9,7 @@ import socket
 import subprocess
 import time
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -63,10 +63,15 @@ def objects(url):
 
 @pytest.fixture(scope="session")
 def s3_endpoint(tmp_path_factory):
-    weed = find_weed()
-    if not weed:
+    if not find_weed():
         pytest.skip(NO_S3)
-    folder = tmp_path_factory.mktemp("s3")
+    with s3_server(tmp_path_factory.mktemp("s3")) as endpoint:
+        yield endpoint
+
+
+@contextmanager
+def s3_server(folder, volume_mb=64):
+    """Yields the endpoint of a server that has the bucket `audit`."""
     login = {"accessKey": KEY, "secretKey": SECRET}
     identity = {"name": "test", "credentials": [login], "actions": ["Admin", "Read", "Write"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
@@ -80,14 +85,14 @@ def s3_endpoint(tmp_path_factory):
         "s3.port.iceberg": 0,
         "master.peers": "none",
         "master.telemetry": "false",
-        "master.volumeSizeLimitMB": 64,
+        "master.volumeSizeLimitMB": volume_mb,
         "volume.max": 20,
         "volume.minFreeSpace": 0,
     }
     endpoint = f"http://127.0.0.1:{ports['s3.port']}"
     with pytest.MonkeyPatch.context() as patch, (folder / "log").open("w") as log:
         aim_at(patch, endpoint)
-        command = [weed, "server", *(f"-{name}={value}" for name, value in options.items())]
+        command = [find_weed(), "server", *(f"-{name}={value}" for name, value in options.items())]
         server = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder)
         try:
             _wait_ready(server, endpoint, folder / "log")

@@ -2,6 +2,7 @@
 
 from bisect import insort
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 import orjson
@@ -17,13 +18,15 @@ from tests.support.faults.rig import open_rig
 class Exports:
     # In order of time, over a week.
     audit: tuple[Path, ...]
+    # Small exports of changes to groups and owners, dated in the week's first two days.
+    late_facts: tuple[Path, ...]
     rows: int
     # Arguments that give `replay` or `scan` the policy, grants and groups.
     context: tuple[object, ...]
 
     @property
     def everything(self) -> tuple[object, ...]:
-        return (*self.audit, *self.context)
+        return (*self.audit, *self.late_facts, *self.context)
 
 
 def write_exports(
@@ -39,7 +42,41 @@ def write_exports(
         f"checks:\n  unusual_read_volume: {{limit: {limit}}}\n"
     )
     context = (data.grants, data.groups, "--policy", policy, "--as-of", START.date())
-    return Exports(audit, rows + added, context)
+    late_facts = tuple(_late_facts(folder, data.groups, n) for n in range(files // 4))
+    added += sum(measure(path)[0] for path in late_facts)
+    return Exports(audit, late_facts, rows + added, context)
+
+
+def _late_facts(folder: Path, groups: Path, number: int) -> Path:
+    """One change that raises alerts, one that withdraws some, and one that reroutes some."""
+    staff = [line.split(",") for line in groups.read_text().splitlines() if "-staff," in line]
+    teams = sorted({group for group, _ in staff})
+    group, other = teams[number % len(teams)], teams[(number + 1) % len(teams)]
+    # The first are the busiest.
+    leaver, mover = [name for of, name in staff if of == group][2 * (number // len(teams)) :][:2]
+    # At midnight, so that no day's count is only lessened.
+    when = (START + timedelta(days=1 + number % 2)).isoformat()
+    catalog = f"prd_{group.removesuffix('-staff')}"
+    changes = [
+        ("removePrincipalFromGroup", {"targetGroupName": group, "targetUserName": leaver}),
+        ("addPrincipalToGroup", {"targetGroupName": other, "targetUserName": mover}),
+        ("updateCatalog", {"name_arg": catalog, "owner": f"stewards{number}"}),
+    ]
+    rows = [
+        {
+            "event_id": f"late-{number}-{action}",
+            "event_time": when,
+            "user_identity": {"email": "admin@example.com"},
+            "service_name": "accounts" if "Group" in action else "unityCatalog",
+            "action_name": action,
+            "request_params": parameters,
+            "response": {"status_code": 200},
+        }
+        for action, parameters in changes
+    ]
+    path = folder / f"late-facts-{number:03}.jsonl"
+    path.write_bytes(b"".join(orjson.dumps(row) + b"\n" for row in rows))
+    return path
 
 
 def _with_data_leaving(folder: Path, audit: tuple[Path, ...]) -> tuple[tuple[Path, ...], int]:

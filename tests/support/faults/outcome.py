@@ -81,9 +81,14 @@ def differences(found: Outcome, expected: Outcome) -> dict[str, int]:
         "revisions_not_stored_once": _unmatched(
             map(Alert.model_dump_json, found.stored), map(Alert.model_dump_json, found.published)
         ),
-        "counts_gone_down": sum(b.count < a.count for a, b in steps),
+        "counts_gone_down": sum(b.count < a.count and _counts_alike(a, b) for a, b in steps),
         "alerts_reopened": sum(a.state == "withdrawn" for a, _ in steps),
     }
+
+
+def _counts_alike(a: Alert, b: Alert) -> bool:
+    """A day's lookups are counted only until it has a data access."""
+    return a.details.get("evidence_kind") == b.details.get("evidence_kind")
 
 
 def assert_exact(found: Outcome, expected: Outcome) -> None:

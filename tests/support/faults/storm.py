@@ -14,19 +14,22 @@ import psutil
 from tests.support.brokers import Cluster
 from tests.support.faults.exports import Exports, measure
 from tests.support.faults.rig import TRIPWIRE, Process, Rig
+from tests.support.faults.store_proxy import Proxy
 
 # Every part has two bidders, so there is always a successor, and a part can die without the rest.
 _FLEET = (("agents", "alerts", "relay"), ("agents", "archiver"), ("alerts", "archiver", "relay"))
 _FLOW_S = 2
 _STEP_WITHIN_S = 15
+_OUTAGE_S = 6
 
 
 class Fault(NamedTuple):
-    # kill, freeze, join or leave.
+    # kill, freeze, join, leave or fail.
     action: str
-    # agent, alerts, archiver, producer or broker.
+    # agent, alerts, archiver, producer, broker or store.
     victim: str
     # A step that the tripwire knows. Without one, the fault strikes wherever the victim is.
+    # For the store: one of the proxy's faults, which strikes a commit, or an outage.
     step: str = ""
 
     def __str__(self) -> str:
@@ -61,6 +64,11 @@ LONG_FORM = (
     Fault("leave", "alerts"),
     Fault("leave", "archiver"),
 )
+STORE_FAULTS = (
+    Fault("fail", "store", "stored, then 500"),
+    Fault("fail", "store", "stored but unanswered"),
+    Fault("fail", "store", "outage"),
+)
 
 
 def plan(kinds: Sequence[Fault], count: int, seed: int) -> list[Fault]:
@@ -80,10 +88,12 @@ class Storm:
         exports: Exports,
         seed: int,
         tell: Callable[[str], None] = print,
+        store: Proxy | None = None,
     ) -> None:
         self.landed: list[Fault] = []
         self._rig, self._kafka, self._exports, self._tell = rig, kafka, exports, tell
-        self._chance = random.Random(seed)
+        self._chance, self._store = random.Random(seed), store
+        self._late_facts = deque(exports.late_facts)
         # Starting a third of the way through the week makes the older exports late.
         split = len(exports.audit) // 3
         self._older, self._newer = deque(exports.audit[:split]), deque(exports.audit[split:])
@@ -104,7 +114,7 @@ class Storm:
             self._tell(f"{waiting[0]}: {verdict}, {time.monotonic() - started:.0f} s")
             if hit:
                 self.landed.append(waiting.popleft())
-        if rest := [*self._newer, *self._older]:
+        if rest := [*self._newer, *self._older, *self._late_facts]:
             rig.start("replay", *rest).succeed()
         rig.finish()
 
@@ -126,10 +136,16 @@ class Storm:
         end, self._enough = rig.sent() + rows, rig.sent() + rows // 2
         rig.wait_for_holder(part)
         replay = rig.start("replay", export, "--speed", span_s / _FLOW_S)
+        if self._late_facts and (fault.victim == "store" or self._chance.random() < 1 / 4):
+            # So that the fault strikes while the days that they reach are judged again.
+            rig.start("replay", self._late_facts.popleft()).succeed()
         rig.wait_for(lambda: rig.sent() >= cue or replay.popen.poll(), "events to flow")
         victim = rig.wait_for_holder(part)
         if fault.victim == "broker":
             hit = self._kill_broker(lambda: rig.sent() < end)
+        elif fault.victim == "store":
+            hit = self._fail_store(fault.step, replay) and rig.sent(exactly=True) < end
+            replay.send(signal.SIGCONT)
         elif fault.victim == "producer":
             replay.kill()
             hit = rig.sent(exactly=True) < end
@@ -197,6 +213,20 @@ class Storm:
             wanted = 0 if fault.action == "leave" else -signal.SIGKILL
             assert victim.wait() == wanted, victim.last_output()
             self._fleet[self._fleet.index(victim)] = self._worker(victim.parts)
+
+    def _fail_store(self, fault: str, replay: Process) -> bool:
+        store = self._store
+        assert store
+        store.struck.clear()
+        if fault == "outage":
+            store.choose = lambda *_: "throttled"
+        else:
+            store.fail_commits(fault)
+        self._hold_back(replay, lambda: bool(store.struck))
+        time.sleep(_OUTAGE_S if fault == "outage" else 0)
+        store.heal()
+        store.withheld.clear()
+        return bool(store.struck)
 
     def _kill_broker(self, is_mid_flight: Callable[[], bool]) -> bool:
         """A lone broker comes straight back. One of several stays down until the next is killed."""

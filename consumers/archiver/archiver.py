@@ -11,7 +11,13 @@ import polars as pl
 from consumers.archiver.maintenance import Maintenance
 from consumers.archiver.rejudging import Repairs
 from consumers.archiver.run_joins import publish_missing_flows, unstored
-from consumers.archiver.topic_rows import events_in, policy_rows, reject_in, revision_in
+from consumers.archiver.topic_rows import (
+    events_in,
+    new_fact_rows,
+    policy_rows,
+    reject_in,
+    revision_in,
+)
 from consumers.archiver.upgrade import Upgrade
 from consumers.archiver.write_buffers import WriteBuffer
 from pipeline.catalog.context import Context
@@ -234,8 +240,8 @@ class Archiver:
         return unseen_reports(rows, self._evidence.runs.scan())
 
     def _new_facts(self, entries: list[Entry]) -> pl.DataFrame:
-        known = self._services.context.log.context_at(self._facts.stored(self._context))
-        return layouts.fact_rows(known.unknown(f for e in entries for f in e.update.facts))
+        stored = self._facts.stored(self._context)
+        return new_fact_rows(self._evidence, self._services.context.log, stored, entries)
 
     def _new_rejects(self, rejects: pl.DataFrame) -> pl.DataFrame:
         rows = rejects.unique("id", keep="first", maintain_order=True)

@@ -13,9 +13,10 @@ from pydantic import BaseModel
 from pipeline.alerts.folding import Revision
 from pipeline.catalog.context import Context
 from pipeline.evidence import layouts
+from pipeline.evidence.store import Evidence
 from pipeline.evidence.table import Table
 from pipeline.kafka import audit_batches, envelope
-from pipeline.kafka.context_topic import Entry
+from pipeline.kafka.context_topic import ContextLog, Entry
 from pipeline.kafka.envelope import MalformedRecordError
 from pipeline.kafka.frame_batches import LINK_BATCHES, RUN_BATCHES
 from pipeline.kafka.reader import ExpiredError, Partition, PartitionReader, Record
@@ -44,6 +45,28 @@ def revision_in(record: Record) -> Revision:
 
 def reject_in(record: Record) -> RejectDocument:
     return _parsed(RejectDocument, record, "a reject")
+
+
+def new_fact_rows(
+    evidence: Evidence, log: ContextLog, stored_position: int, entries: Sequence[Entry]
+) -> pl.DataFrame:
+    """The facts that the entries add to those stored, with the repeats that they make matter."""
+    facts = log.context_at(stored_position).unknown(f for e in entries for f in e.update.facts)
+    rows = layouts.fact_rows(facts)
+    context, known_from_us = log.context_at(entries[-1].position), evidence.facts_from_us()
+    repeated = context.repeats.written_out(context.facts, facts)
+    if repeated := [fact for fact in repeated if fact.time_us >= known_from_us]:
+        # Which of them a context had written out before depends on how its reader took the updates.
+        rows = _unstored(evidence.facts, layouts.fact_rows([*dict.fromkeys(facts + repeated)]))
+    return rows
+
+
+def _unstored(facts: Table, rows: pl.DataFrame) -> pl.DataFrame:
+    def compare() -> pl.DataFrame:
+        alike = facts.scan().filter(pl.col("object").is_in(rows["object"].unique().implode()))
+        return rows.join(alike.collect(), on=rows.columns, how="anti", maintain_order="left")
+
+    return facts.read_latest(compare)
 
 
 def number_policies_after_stored(policies: Table, context_offset: int) -> None:

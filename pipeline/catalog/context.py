@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 from pipeline.catalog.display_names import DisplayNames
 from pipeline.catalog.hive import in_unity_terms
 from pipeline.catalog.membership import Membership
+from pipeline.catalog.repeats import Repeats
 from pipeline.catalog.timeline import Holding, holdings, in_metastore, metastores_of
 from pipeline.model import names
 from pipeline.model.facts import Fact, Kind
@@ -57,7 +58,7 @@ class Context:
             facts = [*(fact for kind in self._by_kind for fact in self.every(kind)), *facts]
             base, policy = Context(), policy or self.policy
         policy = erasures.in_policy(policy) if policy else self.policy
-        extended = base._with(erasures.in_facts(facts), policy)
+        extended = base._with_repeats(erasures.in_facts(facts), policy)
         extended.erasures = erasures
         if extended.judges_like(self):
             extended._cache, extended._holdings = self._cache, self._holdings
@@ -90,6 +91,16 @@ class Context:
     def every(self, kind: Kind) -> Iterator[Fact]:
         return (fact for facts in self.facts(kind).values() for fact in facts)
 
+    def _with_repeats(self, facts: list[Fact], policy: Policy) -> "Context":
+        """As `_with`, and with the rows of the repeated listings that now matter."""
+        extended = self._with(facts, policy)
+        is_same = extended._by_kind.get("export") is self._by_kind.get("export")
+        repeats = self.repeats if is_same else extended.repeats
+        if rows := extended._lacking(repeats.written_out(extended.facts, facts)):
+            extended = self._with([*facts, *rows], policy)
+        extended.repeats = repeats
+        return extended
+
     def _with(self, facts: list[Fact], policy: Policy) -> "Context":
         added: defaultdict[Kind, defaultdict[str, list[Fact]]]
         added = defaultdict(lambda: defaultdict(list))
@@ -114,7 +125,10 @@ class Context:
     def unknown(self, facts: Iterable[Fact]) -> list[Fact]:
         """The facts among these that this context lacks, each once."""
         facts = map(in_unity_terms, filterfalse(_is_void, facts))
-        unique = dict.fromkeys(self.erasures.in_facts(facts))
+        return self._lacking(self.erasures.in_facts(facts))
+
+    def _lacking(self, facts: Iterable[Fact]) -> list[Fact]:
+        unique = dict.fromkeys(facts)
         objects = {(fact.kind, fact.object) for fact in unique}
         known = {fact for kind, name in objects for fact in self.facts(kind).get(name, ())}
         return [fact for fact in unique if fact not in known]
@@ -157,6 +171,10 @@ class Context:
     @cached_property
     def erasures(self) -> Erasures:
         return Erasures(self.every("erasure"))
+
+    @cached_property
+    def repeats(self) -> Repeats:
+        return Repeats(self.every("export"))
 
     @cached_property
     def membership(self) -> Membership:

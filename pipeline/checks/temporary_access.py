@@ -286,6 +286,8 @@ def gap(coverage: Coverage, context: Context) -> Gap | None:
         return missing
     if any(fact.is_change for fact in context.every("tag")):
         return None
+    if context.repeats.kinds.intersection(KINDS):
+        return None
     for kind in KINDS:
         for facts in context.facts(kind).values():
             dated = list(filter(is_dated, facts))

@@ -10,6 +10,7 @@ import polars as pl
 from pipeline.catalog.context import MEMBERSHIP_KINDS, Context
 from pipeline.catalog.membership import blank_lists
 from pipeline.catalog.renames import is_renamed
+from pipeline.catalog.repeats import Repeats, listing
 from pipeline.catalog.timeline import Holding, holdings, namespace_of, revokes_all, statements
 from pipeline.evidence import holds, layouts
 from pipeline.evidence.store import Evidence
@@ -40,6 +41,7 @@ def removable_facts(
     facts = list(facts)
     members = [fact for fact in facts if fact.kind == "member"]
     blank = blank_lists(members)
+    repeats = Repeats(fact for fact in facts if fact.kind == "export")
     for fact in facts:
         if fact.kind in KINDS and not (blank and fact in blank):
             by_object[fact.kind, fact.object, namespace_of(fact)].append(fact)
@@ -48,12 +50,26 @@ def removable_facts(
         going = {fact for fact in about if fact.time_us < horizon_us and fact in expired}
         for view in _views(about) if going else ():
             going -= _needed(view, horizon_us)
+        if going and about[0].kind in repeats.kinds:
+            going -= _repeated(about, going, repeats, horizon_us)
         # The rules above are meant to make this hold. Where they do not, nothing goes.
         if going and _offsets_given(
             [f for f in about if f not in going], horizon_us
         ) == _offsets_given(about, horizon_us):
             found += sorted(going)
     return _leaving_no_blank_list(found, members, blank)
+
+
+def _repeated(about: list[Fact], going: set[Fact], repeats: Repeats, horizon_us: int) -> set[Fact]:
+    """The rows of the listings that must stay whole, because repeats stand for them."""
+    ours = repeats.of(about[0].kind, about[0].object)
+    last_us = {(repeat.series, repeat.source_us): repeat.time_us for repeat in ours}
+    found: set[Fact] = set()
+    for (series, source_us), time_us in last_us.items():
+        rows = listing(about, series, source_us)
+        if time_us >= horizon_us or not going.issuperset(rows):
+            found.update(rows)
+    return found
 
 
 def _leaving_no_blank_list(
@@ -201,7 +217,7 @@ class Expiry:
         follows |= (pl.col("kind") == "tag") & (
             is_renamed(name, list(filter(is_container, renamed))) | name.is_in(classified.implode())
         )
-        rows = self.evidence.facts.scan().filter(pl.col("kind").is_in(KINDS), ~follows)
+        rows = self.evidence.facts.scan().filter(pl.col("kind").is_in([*KINDS, "export"]), ~follows)
         expired = set(layouts.facts_of(rows.filter(self.is_past)))
         going = removable_facts(layouts.facts_of(rows), expired, self.horizon_us)
         key = _joined(["effective_time" if name == "time_us" else name for name in Fact._fields])

@@ -7,7 +7,7 @@ needs.
 import threading
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from pydantic import BaseModel
 
@@ -19,7 +19,7 @@ from pipeline.kafka.connection import Connection
 from pipeline.kafka.reader import Partition, PartitionReader, Record
 from pipeline.kafka.sender import Sender
 from pipeline.kafka.topics import Topics
-from pipeline.model.facts import Fact
+from pipeline.model.facts import AccountKind, AdministrationKind, Fact
 from pipeline.model.rejects import Reject
 from pipeline.policy.schema import Policy
 
@@ -29,6 +29,8 @@ _FIRST_VERSION = {
     **dict.fromkeys(("grant", "owner", "tag", "member", "mask", "row_filter", "principal"), 1),
     **dict.fromkeys(("flow", "definition", "alias", "rename", "feed"), 1),
     **dict.fromkeys(("erasure", "decision", "clock"), 2),
+    **dict.fromkeys(("view", "classification", "columns", "storage", "shared", "recipient"), 3),
+    **dict.fromkeys((*get_args(AdministrationKind), *get_args(AccountKind)), 3),
 }
 
 

@@ -31,7 +31,7 @@ VERSIONS = {
     "runs": 1,
 }
 # Written only where a reader of the version before would go wrong, so that upgrades can roll.
-NEWEST_CONTEXT = 3
+NEWEST_CONTEXT = 4
 _NEWEST = {**VERSIONS, "context": NEWEST_CONTEXT}
 # Leaves room for the envelope under a cluster's usual limit of 1 MB a record.
 PAYLOAD_BYTES = 900_000

@@ -45,7 +45,7 @@ def take_catalog(warehouse: Warehouse, known: Context, now_us: int) -> list[Pars
         for listing, rows in found
     ]
     gone = Parsed(SCHEMA, "removals", "")
-    gone.listed = [(fact,) for fact in _gone(warehouse, known, pieces, administered, now_us)]
+    gone.listed += [(fact,) for fact in _gone(warehouse, known, pieces, administered, now_us)]
     if catalogs.partly_seen:
         names = first_few(catalogs.partly_seen, 10)
         gone.notes.append(

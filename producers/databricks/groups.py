@@ -10,6 +10,7 @@ from producers.databricks.directory import WORKSPACE_ROUTE, read_directory
 from producers.databricks.errors import DeniedError, NotFoundError
 from producers.databricks.reading import Session
 from producers.parsers.common.parsed import Parsed, ReadOptions
+from producers.parsers.common.snapshot_rows import SnapshotRows
 from producers.parsers.files import read_scim
 
 
@@ -37,10 +38,10 @@ def take_groups(session: Session, known: Context, now_us: int) -> Parsed:
     )
     # Membership is the account's. The metastore only marks these groups as listed from here, so
     # that a group from a file or from another account is never taken to be deleted.
-    parsed.listed = [
+    parsed.listed = SnapshotRows(
         tuple(f._replace(metastore_id=metastore_id) if f.kind == "member" else f for f in row)
         for row in parsed.listed
-    ]
+    )
     if directory.has_every_group:
         names = {fold_principal(group.get("displayName") or "") for group in directory.groups}
         parsed.listed += [(fact,) for fact in _deleted(known, names, metastore_id, now_us)]

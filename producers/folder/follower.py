@@ -22,6 +22,7 @@ from producers.folder.listing import Tree, Version
 from producers.folder.sent_files import Entry, SentFiles
 from producers.formats.sources import Source
 from producers.parsers.common.parsed import Parsed, ReadOptions
+from producers.parsers.common.snapshot_rows import SnapshotRows
 from producers.parsers.files import read_sources
 from producers.parsers.lineage.dbt_target import MANIFEST, READ_TOGETHER, TargetFolders, is_artifact
 from producers.publishing.feed import Feed
@@ -201,7 +202,7 @@ class FolderFollower:
             return None
         is_final = self._unchanged_s(key) >= ABANDONED_S and self._is_unchanged(key, version)
         is_done = is_final or not copy.drop_open_line()
-        rows, listed, others = 0, [], self._read_with(key)
+        rows, listed, others = 0, SnapshotRows(), self._read_with(key)
         sources = [copy.source(self._tree.name_of(key)), *others.values()]
         try:
             for piece in _pieces(sources, batch):

@@ -13,6 +13,7 @@ from pipeline.model.events import IS_AUDIT, IS_STATEMENT
 from pipeline.model.links import link_frame
 from pipeline.model.run_events import report_frame
 from producers.parsers.common.parsed import Parsed
+from producers.parsers.common.snapshot_rows import SnapshotRows
 from producers.publishing.publisher import Publisher
 
 _COUNTS = "row-counts/"
@@ -47,7 +48,9 @@ class Feed:
         All the rows of one snapshot must come in one call. Rows that are only being read again are
         not news, and do not show that the feed is alive.
         """
-        listed = [row for piece in pieces for row in piece.listed]
+        listed = SnapshotRows()
+        for piece in pieces:
+            listed += piece.listed
         changes = [fact for piece in pieces for fact in piece.changes]
         links = pl.concat([link_frame(), *(piece.links for piece in pieces)])
         runs = pl.concat([report_frame(), *(piece.runs for piece in pieces)])

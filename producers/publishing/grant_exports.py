@@ -18,51 +18,66 @@ from pipeline.model.names import EVERYONE
 log = logging.getLogger(__name__)
 
 _NAMES_SHOWN = 10
+_MARKS = (EXPORTED, EXPORTED_WITH_REJECTS)
 _ByObject = defaultdict[str, list[Fact]]
 
 
-def with_revocations(context: Context, listed: list[Fact], changes: Sequence[Fact]) -> list[Fact]:
-    """One load's snapshot facts, changed so that each states the whole of its object."""
-    exports: defaultdict[tuple[int, str, str, str], list[Fact]] = defaultdict(list)
-    others = []
-    for fact in listed:
-        if fact.event_id in (EXPORTED, EXPORTED_WITH_REJECTS):
-            exports[fact.time_us, fact.op, fact.metastore_id, namespace_of(fact)].append(fact)
-        else:
-            others.append(fact)
-    if not exports:
-        return listed
-    applied = _Exports(context, others, changes)
-    for key in sorted(exports):
-        applied.take(exports[key])
-    return applied.listed
+class PrivilegeExports:
+    """Applies one load's exports of privileges in turn."""
 
+    def __init__(self, context: Context, stated: list[Fact], changes: Sequence[Fact]) -> None:
+        """`stated` is what the load's snapshots say. A repeated row need be there only once."""
+        self._context, self._stated, self._changes = context, stated, changes
+        self._changed = _by_object(fact for fact in changes if fact.kind == "grant")
+        # By object, its latest list of grants in each metastore and namespace.
+        self._latest: defaultdict[str, dict[tuple[str, str], list[Fact]]] = defaultdict(dict)
+        # What exports of tables, schemata and catalogs name at the time in hand.
+        self._owned: list[Fact] = []
+        self._has_exports = any(fact.event_id in _MARKS for fact in stated)
 
-class _Exports:
-    """Applies one load's exports of privileges in turn, and collects the facts in `listed`."""
+    def with_revocations(self, listed: list[Fact]) -> list[Fact]:
+        """One time's snapshot facts, changed so that each states the whole of its object.
 
-    def __init__(self, context: Context, listed: list[Fact], changes: Sequence[Fact]) -> None:
-        self.listed = listed
-        self._context, self._changes = context, changes
-        self._grants = _by_object(fact for fact in (*listed, *changes) if fact.kind == "grant")
-        # By time, what exports of tables, schemata and catalogs name.
-        self._owned: defaultdict[int, list[Fact]] = defaultdict(list)
+        Times must come oldest first.
+        """
+        if not self._has_exports:
+            return listed
+        exports: defaultdict[tuple[str, str, str], list[Fact]] = defaultdict(list)
+        found = []
         for fact in listed:
-            if fact.kind == "owner":
-                self._owned[fact.time_us].append(fact)
+            if fact.event_id in _MARKS:
+                exports[fact.op, fact.metastore_id, namespace_of(fact)].append(fact)
+            else:
+                found.append(fact)
+        self._owned = [fact for fact in found if fact.kind == "owner"]
+        for fact in (fact for fact in found if fact.kind == "grant"):
+            self._remember([fact])
+        for key in sorted(exports):
+            found += self._whole(exports[key])
+        return found
 
-    def take(self, export: list[Fact]) -> None:
-        """Applies all the privileges of one time and metastore. Exports must come oldest first."""
-        stated = _by_object(fact._replace(event_id="") for fact in export)
+    def _whole(self, export: list[Fact]) -> list[Fact]:
+        """Applies all the privileges of one time and metastore."""
+        stated = _by_object(Fact._make((*fact[:-1], "")) for fact in export)
         for fact in self._left_out(export):
             if fact.object not in stated:
                 stated[fact.object].append(fact)
-        partial = self._partial_catalogs(stated)
+        partial, found = self._partial_catalogs(stated), []
         for name, facts in stated.items():
-            shown = partial.get(_catalog_of(name))
+            shown = partial.get(_catalog_of(name)) if partial else None
             whole = facts if shown is None else _with_hidden(facts, self._held(facts[0]), shown)
-            self.listed += whole
-            self._grants[name] += whole
+            if whole:
+                found += whole
+                self._remember(whole)
+        return found
+
+    def _remember(self, facts: list[Fact]) -> None:
+        first = facts[0]
+        lists, key = self._latest[first.object], (first.metastore_id, namespace_of(first))
+        if key in lists and lists[key][0].time_us == first.time_us:
+            lists[key] += facts
+        else:
+            lists[key] = [*facts]
 
     def _left_out(self, export: list[Fact]) -> Iterable[Fact]:
         """An empty statement for each object with an owner's row whose kind the export lists."""
@@ -70,7 +85,7 @@ class _Exports:
         # A row that could not be read may have been an object's only one.
         levels -= {fact.object_type for fact in export if fact.event_id == EXPORTED_WITH_REJECTS}
         first = export[0]
-        for owner in self._owned[first.time_us]:
+        for owner in self._owned:
             if owner.object_type in levels and owner.metastore_id in ("", first.metastore_id):
                 nothing = Fact("grant", first.op, first.time_us, owner.object)._replace(
                     object_type=owner.object_type, metastore_id=first.metastore_id
@@ -79,9 +94,11 @@ class _Exports:
                     yield nothing
 
     def _known(self, about: Fact) -> list[Fact]:
-        named = self._context.about("grant", about.object, about.metastore_id) + [
+        name = about.object
+        named = self._context.about("grant", name, about.metastore_id) + [
             fact
-            for fact in self._grants.get(about.object, ())
+            for facts in (self._changed.get(name, ()), *self._latest.get(name, {}).values())
+            for fact in facts
             if not about.metastore_id or fact.metastore_id in ("", about.metastore_id)
         ]
         return [fact for fact in named if namespace_of(fact) == namespace_of(about)]
@@ -143,7 +160,11 @@ class _Exports:
 
     @cached_property
     def _people(self) -> Context:
-        facts = (*self.listed, *self._changes)
+        # Who was ever in a group counts, and a repeated row does not have each of its times.
+        lists = [fact for fact in self._stated if fact.kind == "member"]
+        last_us = max((fact.time_us for fact in lists), default=0)
+        types = (fact for fact in self._stated if fact.kind == "principal")
+        facts = (*(fact._replace(time_us=last_us) for fact in lists), *types, *self._changes)
         return self._context.extended(f for f in facts if f.kind in ("member", "principal"))
 
     def _is_group(self, name: str) -> bool:

@@ -2,8 +2,8 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from itertools import chain, islice
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from pipeline.catalog.columns import columns_fact, columns_in
@@ -12,7 +12,9 @@ from pipeline.catalog.membership import is_blank
 from pipeline.catalog.timeline import holdings, items_of, namespace_of, statements
 from pipeline.model.facts import INHERITED, Fact
 from pipeline.model.names import with_parents
-from producers.publishing.grant_exports import with_revocations
+from producers.parsers.common.snapshot_rows import Row, SnapshotRows, at
+from producers.publishing.grant_exports import PrivilegeExports
+from producers.publishing.repeated_exports import ExportDifferences
 from producers.publishing.share_exports import emptied_shares
 
 log = logging.getLogger(__name__)
@@ -34,38 +36,72 @@ class NewFacts(NamedTuple):
     duplicate_rows: int
 
 
-def new_facts(
-    context: Context, rows: Sequence[tuple[Fact, ...]], changes: Sequence[Fact]
-) -> NewFacts:
+def new_facts(context: Context, rows: Iterable[Row], changes: Sequence[Fact]) -> NewFacts:
     """The new facts among the rows of snapshots and the changes that events state.
 
-    An undated snapshot of an object is not new if it repeats that object's last undated one.
+    An undated snapshot of an object is not new if it repeats that object's last undated one. A
+    dated one that repeats an earlier one is only named, in an `export` fact.
     """
-    columns = _new_columns(context, [row[0] for row in rows if row and row[0].kind == "columns"])
-    rows = [row for row in rows if not row or row[0].kind != "columns"]
-    if context.erasures:
-        renamed = iter(context.erasures.in_facts(fact for row in rows for fact in row))
-        rows = [tuple(islice(renamed, len(row))) for row in rows]
-    snapshots: defaultdict[tuple[object, ...], list[Fact]] = defaultdict(list)
-    stated_once = list(dict.fromkeys(fact for row in rows for fact in row))
-    stated_once = _without_blank_lists(context, stated_once)
-    stated_once += list(emptied_shares(stated_once))
-    for fact in with_revocations(context, stated_once, changes):
-        snapshots[_snapshot_of(fact)].append(fact)
-    listed = []
-    # A group that was only in a blank export is news when a full export shows it to be empty.
-    names_members = any(fact.kind == "member" and fact.subject for fact in stated_once)
-    blank = {fact.object for fact in context.membership.blank_lists} if names_members else set()
-    unlisted = {("member", group) for group in blank if not context.membership.is_listed(group)}
-    seen = _seen_from_inside(stated_once)
-    for snapshot in (_completed(context, stated, seen) for stated in snapshots.values()):
-        if (snapshot[0].kind, snapshot[0].object) in unlisted or not _repeats(context, snapshot):
+    exports = SnapshotRows(rows).by_time()
+    columns = _new_columns(
+        context, [row[0] for _, some in exports for row in some if _of_columns(row)]
+    )
+    snapshots = _Snapshots(context, exports, changes)
+    accepted = sum(snapshots.take(time_us, some) for time_us, some in exports)
+    others = sum(not _of_columns(row) for _, some in exports for row in some)
+    fresh = [*dict.fromkeys(snapshots.differences.facts), *context.unknown(changes)]
+    return NewFacts([*fresh, *columns.facts], others - accepted + columns.duplicate_rows)
+
+
+def _of_columns(row: Row) -> bool:
+    return bool(row) and row[0].kind == "columns"
+
+
+class _Snapshots:
+    """Takes one load's snapshots a time at a time, so that only one is ever spelled out."""
+
+    def __init__(
+        self, context: Context, exports: list[tuple[int, list[Row]]], changes: Sequence[Fact]
+    ) -> None:
+        self._context = context
+        self.differences = ExportDifferences(context)
+        distinct = {id(row): row for _, rows in exports for row in rows if not _of_columns(row)}
+        stated = context.erasures.in_facts(fact for row in distinct.values() for fact in row)
+        self._names_members = any(fact.kind == "member" and fact.subject for fact in stated)
+        # A group that was only in a blank export is news when a full export shows it to be empty.
+        blank = context.membership.blank_lists if self._names_members else ()
+        self._unlisted = {
+            ("member", fact.object)
+            for fact in blank
+            if not context.membership.is_listed(fact.object)
+        }
+        self._seen = _seen_from_inside(stated)
+        self._privileges = PrivilegeExports(context, stated, changes)
+
+    def take(self, time_us: int, rows: list[Row]) -> int:
+        """Takes all the rows of one time, and returns how many of them state something new."""
+        context = self._context
+        rows = [at(row, time_us) for row in rows if not _of_columns(row)]
+        if context.erasures:
+            renamed = iter(context.erasures.in_facts(fact for row in rows for fact in row))
+            rows = [tuple(islice(renamed, len(row))) for row in rows]
+        rows = list(dict.fromkeys(rows))
+        stated = list(dict.fromkeys(fact for row in rows for fact in row))
+        stated = _without_blank_lists(context, stated, names_members=self._names_members)
+        stated += list(emptied_shares(stated))
+        snapshots: defaultdict[tuple[object, ...], list[Fact]] = defaultdict(list)
+        for fact in self._privileges.with_revocations(stated):
+            snapshots[_snapshot_of(fact)].append(fact)
+        wanted = (
             # A fact that says "nothing" is needed only where no other says something.
-            listed += [fact for fact in snapshot if fact.subject] or snapshot[:1]
-    fresh = context.unknown([*listed, *changes])
-    changed = {_snapshot_of(fact) for fact in fresh if fact.is_snapshot}
-    accepted = sum(any(_snapshot_of(fact) in changed for fact in row) for row in set(rows))
-    return NewFacts([*fresh, *columns.facts], len(rows) - accepted + columns.duplicate_rows)
+            [fact for fact in snapshot if fact.subject] or snapshot[:1]
+            for snapshot in (_completed(context, each, self._seen) for each in snapshots.values())
+            if (snapshot[0].kind, snapshot[0].object) in self._unlisted
+            or not _repeats(context, snapshot)
+        )
+        news = self.differences.take(wanted)
+        changed = {_snapshot_of(snapshot[0]) for snapshot in news}
+        return sum(any(_snapshot_of(fact) in changed for fact in row) for row in rows)
 
 
 def _new_columns(context: Context, rows: list[Fact]) -> NewFacts:
@@ -84,14 +120,16 @@ def _new_columns(context: Context, rows: list[Fact]) -> NewFacts:
     return NewFacts(found, len(rows) - accepted)
 
 
-def _without_blank_lists(context: Context, listed: list[Fact]) -> list[Fact]:
+def _without_blank_lists(
+    context: Context, listed: list[Fact], *, names_members: bool
+) -> list[Fact]:
     """Leave out an undated export in which every group is empty, if it would empty known groups.
 
     Once stored, it could not be told from one in which a few groups became empty.
     """
     undated = {fact for fact in listed if fact.kind == "member" and fact.op == "loaded"}
-    known = chain(context.every("member"), (fact for fact in listed if fact.kind == "member"))
-    if not (is_blank(undated) and any(fact.is_snapshot and fact.subject for fact in known)):
+    known = (fact.is_snapshot and fact.subject for fact in context.every("member"))
+    if not (is_blank(undated) and (names_members or any(known))):
         return listed
     log.warning(
         "Every group in this export is empty, so its members were not exported, and the known "
@@ -126,7 +164,7 @@ def _seen_from_inside(listed: list[Fact]) -> dict[str, set[str]]:
 
 def _completed(context: Context, stated: list[Fact], seen: dict[str, set[str]]) -> list[Fact]:
     """A whole snapshot of an object. If it has only inherited grants, the others carry over."""
-    snapshot = list(dict.fromkeys(fact._replace(actor="") for fact in stated))
+    snapshot = list(dict.fromkeys([f._replace(actor="") if f.actor else f for f in stated]))
     if all(fact.actor == INHERITED for fact in stated):
         first = snapshot[0]
         shown = seen.get(first.object, _SEEN_FROM["table"])

@@ -87,7 +87,7 @@ class Publisher:
 
     def facts(
         self,
-        listed: Sequence[tuple[Fact, ...]],
+        listed: Iterable[tuple[Fact, ...]],
         changes: Sequence[Fact],
         links: pl.DataFrame,
         policy: Policy | None = None,

@@ -24,6 +24,7 @@ from pipeline.policy.schema import Policy
 from pipeline.privacy.stored_rows import erase_in_rejects_file
 from pipeline.queries.checks.replayed import NOTIFYING_LOAD
 from producers.parsers.common.parsed import Parsed
+from producers.parsers.common.snapshot_rows import SnapshotRows
 from producers.publishing.publisher import BatchPacker, Publisher
 from producers.replay.sorting import EventSorter
 
@@ -65,7 +66,7 @@ class Load:
         self.sorter = EventSorter(folder, packer)
         # The sorter also has statements, and the reads that lineage rows show.
         self.audit_events = 0
-        self.listed: list[tuple[Fact, ...]] = []
+        self.listed = SnapshotRows()
         self.changes: list[Fact] = []
         self.links = link_frame()
         self.lineage_rows = 0

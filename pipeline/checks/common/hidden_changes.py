@@ -98,6 +98,8 @@ def _unstated(
 
 
 def _is_listed_since(context: Context, kind: Kind, change: ChangeEvent) -> bool:
+    if context.repeats.last_us(kind, change.object or None) > change.time_us:
+        return True
     if change.object:
         facts = context.about(kind, change.object)
         return any(fact.is_snapshot and fact.time_us > change.time_us for fact in facts)

@@ -1,6 +1,7 @@
 """From rows of information_schema.columns to facts. It works on frames, as rows are many."""
 
 import re
+import sys
 from functools import lru_cache
 
 import polars as pl
@@ -55,7 +56,9 @@ def read_columns(batch: Batch, file: WholeFile) -> Parsed:
         pl.col("column").str.join(SEPARATOR), pl.len()
     )
     for table, listed, count in tables.iter_rows():
-        parsed.listed += [(columns_fact(table, [listed, *fields.get(table, ())]),)] * count
+        fact = columns_fact(table, [listed, *fields.get(table, ())])
+        # Every day's export has the same lists.
+        parsed.listed += [(fact._replace(subject=sys.intern(fact.subject)),)] * count
     return parsed
 
 

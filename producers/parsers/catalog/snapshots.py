@@ -1,7 +1,7 @@
 """From rows of grants, owners, tags, masks, row filters and groups to facts."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import polars as pl
@@ -34,6 +34,7 @@ from producers.parsers.common.layouts import (
 )
 from producers.parsers.common.parsed import Parsed, ReadOptions
 from producers.parsers.common.sharing_headers import SHARE_CONTENTS
+from producers.parsers.common.snapshot_rows import SnapshotRows
 from producers.parsers.common.timestamps import parse_times, why_no_time
 from producers.parsers.common.validation import BadRowError, checked_time
 from producers.parsers.common.whole_file import WholeFile
@@ -72,6 +73,7 @@ _MAY_BE_ABSENT: tuple[Kind, ...] = (
 )
 # With the object's name in parts, these columns mark information_schema's *_privileges.
 _PRIVILEGES_VIEW = {"grantee", "privilegetype"}
+_REMEMBERED_ROWS = 500_000
 
 # The cells that are not empty, under our names for their columns.
 Row = dict[str, str]
@@ -114,8 +116,18 @@ def read_snapshot(batch: Batch, file: WholeFile) -> Parsed:
         naming = next((name for name in OUTSIDE_CATALOGS if layout.has(name)), "metastore_id")
         read = partial(_grants_outside_catalogs, naming)
     created = _creation_times(cells, layout, file)
-    rows = zip(named.iter_rows(named=True), stated, times, strict=True)
-    for index, (cell, stated_time, time_us) in enumerate(rows):
+    is_export = set(map(squash, batch.headers)) >= _PRIVILEGES_VIEW and not layout.has("object")
+    known = _known(file, batch)
+    keys = _row_keys(named.drop(LINE, time_field, strict=False), times, file)
+    rows = zip(keys, stated.to_list(), times.to_list(), strict=True)
+    unknown = named.filter(pl.Series([key not in known for key in keys], dtype=pl.Boolean))
+    unread = unknown.iter_rows(named=True)
+    learnt: dict[str | None, tuple[Fact, ...]] = {}
+    for index, (key, stated_time, time_us) in enumerate(rows):
+        if key in known:
+            parsed.listed.append(known[key], time_us)
+            continue
+        cell = next(unread)
         row = {name: value for name, value in cell.items() if value is not None}
         base = shared._replace(metastore_id=row.get("metastore_id") or options.metastore_id or "")
         try:
@@ -127,20 +139,39 @@ def read_snapshot(batch: Batch, file: WholeFile) -> Parsed:
                 if (created_us := created[index]) is None:
                     raise BadRowError(why_no_time(row["created"], zone))
                 row["created"] = iso(checked_time(created_us, options))
-            parsed.listed.append(tuple(map(in_unity_terms, read(row, base))))
+            facts = tuple(map(in_unity_terms, read(row, base)))
+            parsed.listed.append(facts := _marked(facts, EXPORTED) if is_export else facts)
+            if key is not None:
+                learnt[key] = facts
         except BadRowError as error:
             text = row_text(cells.row(index, named=True))
             parsed.rejects.append(Reject(source, cell[LINE], str(error), text))
+    if learnt and len(known) < _REMEMBERED_ROWS:
+        # Other threads are reading the old one.
+        options.dated_rows[file.kind, batch.headers] = {**learnt, **_known(file, batch)}
     parsed.rejects.sort(key=lambda reject: reject.line)
     if file.kind == CLASSIFICATION and not all(fact.subject for [fact] in parsed.listed):
         parsed.notes.append(_UNSURE_NOTE)
-    if set(map(squash, batch.headers)) >= _PRIVILEGES_VIEW and not layout.has("object"):
-        mark = EXPORTED_WITH_REJECTS if parsed.rejects else EXPORTED
-        parsed.listed = [
-            tuple(fact._replace(event_id=mark) if fact.kind == "grant" else fact for fact in row)
-            for row in parsed.listed
-        ]
+    if is_export and parsed.rejects:
+        parsed.listed = SnapshotRows(_marked(row, EXPORTED_WITH_REJECTS) for row in parsed.listed)
     return parsed
+
+
+def _marked(facts: tuple[Fact, ...], mark: str) -> tuple[Fact, ...]:
+    return tuple(fact._replace(event_id=mark) if fact.kind == "grant" else fact for fact in facts)
+
+
+def _known(file: WholeFile, batch: Batch) -> Mapping[str | None, tuple[Fact, ...]]:
+    return file.options.dated_rows.get((file.kind, batch.headers), {})
+
+
+def _row_keys(undated_cells: pl.DataFrame, times: pl.Series, file: WholeFile) -> list[str | None]:
+    """What each dated row has in common with the same row in another day's export, or None."""
+    if "created" in undated_cells or file.kind == CLASSIFICATION or not undated_cells.width:
+        return [None] * len(times)
+    key = pl.concat_str(pl.all().fill_null(""), separator="\0")
+    is_usable = pl.lit(times) <= file.options.now_us
+    return undated_cells.select(pl.when(is_usable).then(key)).to_series().to_list()
 
 
 def _creation_times(cells: pl.DataFrame, layout: Layout, file: WholeFile) -> list[int | None]:

@@ -11,6 +11,7 @@ from pipeline.model.facts import Fact
 from pipeline.model.links import link_frame
 from pipeline.model.rejects import Reject
 from pipeline.model.run_events import report_frame
+from producers.parsers.common.snapshot_rows import Row, SnapshotRows
 
 # Where `has_id` is false, `event_id` is a hash of the row's content. `EventSorter` numbers the
 # repeats within each file, because identical rows without ids are separate events.
@@ -35,6 +36,10 @@ class ReadOptions:
     action: str | None = None
     # The metastore of rows that name none.
     metastore_id: str | None = None
+    # What the rows of dated snapshots have stated, by their shape and then their other cells.
+    dated_rows: dict[object, Mapping[str | None, Row]] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
 
 
 @dataclass
@@ -54,7 +59,7 @@ class Parsed:
     # The facts that those events state: a grant given, an owner changed, a member added.
     changes: list[Fact] = field(default_factory=list)
     # For each row of a snapshot, the facts that it states.
-    listed: list[tuple[Fact, ...]] = field(default_factory=list)
+    listed: SnapshotRows = field(default_factory=SnapshotRows)
     # What lineage rows state, and the renames that audit events state.
     links: pl.DataFrame = field(default_factory=link_frame)
     # How many rows or documents of lineage were used. One can state any number of links.

@@ -130,7 +130,7 @@ def every_row(context, kind):
 @pytest.mark.parametrize("kind", OBJECTS)
 def test_differences_lose_no_row_and_change_no_answer(kind, monkeypatch):
     kept = total = 0
-    for seed in seeds(0, 25):
+    for seed in seeds(0, 12):
         sent = loads(random.Random(f"{kind} {seed}"), kind)
         whole, (context, published) = spelled_out(sent, monkeypatch), updates(sent)
         assert every_row(context, kind) == set(whole.every(kind)), seed

@@ -47,7 +47,7 @@ def listing(time, *rows):
     options = replace(reading.OPTIONS, as_of_us=at(time))
     parsed = read_rows(rows, "listing", options)
     assert not parsed.rejects
-    return parsed.listed
+    return list(parsed.listed)
 
 
 class Judged:

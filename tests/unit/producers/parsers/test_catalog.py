@@ -169,5 +169,5 @@ def test_scim_in_memory_gives_the_same() -> None:
 
 def test_a_group_whose_members_cannot_be_named_is_not_taken_for_empty() -> None:
     parsed = read_scim([GROUPS[0] | {"members": GROUPS[0]["members"][:1]}], "api", OPTIONS)
-    assert parsed.listed == []
+    assert not parsed.listed
     assert "add the SCIM Users" in parsed.rejects[0].reason

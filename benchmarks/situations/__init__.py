@@ -1,0 +1,1 @@
+"""One benchmark for each situation of a real estate."""

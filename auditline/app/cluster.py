@@ -46,8 +46,6 @@ class Cluster:
     connection: Connection
     watch: Watch
     embedded: Broker | None
-    # Whether this command started the embedded broker.
-    is_just_started: bool = False
 
     def wait_ready(self) -> None:
         if self.embedded:
@@ -77,11 +75,10 @@ def open_cluster(settings: Settings, home: Path, port: int | None = None) -> Ite
             settings, Connection(settings.bootstrap, security(settings), watch), watch, None
         )
         return
-    is_stopped = not running_access(home / "broker")
     with embedded_broker(home / "broker", port) as broker:
         watch.checks.append(broker.check)
         connection = Connection(broker.bootstrap, _login(broker.access), watch, is_lone=True)
-        yield Cluster(settings, connection, watch, broker, is_stopped)
+        yield Cluster(settings, connection, watch, broker)
 
 
 def running_connection(settings: Settings, home: Path) -> Connection | None:

@@ -8,6 +8,7 @@ from typing import Self
 
 from auditline.app.cluster import Cluster
 from auditline.app.supervisor import Supervisor, only, parts_by_process
+from auditline.broker.ports import is_listening
 from pipeline.model.errors import UnreachableError
 
 # What judging and storing need. A scan runs each SQL check itself, so these keep no schedule.
@@ -35,7 +36,7 @@ class Standby(ExitStack):
         self._look_at = 0.0
 
     def __enter__(self) -> Self:
-        if self._cluster.is_just_started:
+        if (broker := self._cluster.embedded) and not is_listening(broker.port):
             # Nobody else can be working, so ours start while the broker does.
             self._start(self._left_to_others)
         else:

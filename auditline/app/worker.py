@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from auditline.app import homes, policy_publishing
@@ -129,6 +130,9 @@ def run_worker(
 
             monitor = stack.enter_context(closing(Monitor(options.metrics_host, port)))
         cluster = stack.enter_context(open_cluster(settings, home))
+        if "agents" in own_parts:
+            # While the broker may still be starting.
+            import_module("consumers.agent.faust_app")
         services = stack.enter_context(cluster.services(skip_expired=options.skip_expired))
         # The home of a worker that stores nothing may hold evidence that is not this pipeline's.
         evidence_users = {"archiver", "checks", *(("agents", "alerts") if is_child else ())}

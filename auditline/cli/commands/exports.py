@@ -1,6 +1,7 @@
 """The commands that read exported files: `inspect`, `scan`, `backtest` and `replay`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from auditline.app.terminal import print_err
 from auditline.cli.base import argument, command, option
@@ -71,19 +72,26 @@ def scan(
 ) -> int:
     """Run exports through the pipeline and report the alerts.
 
-    It starts a broker if none is named, and a worker. It sends the files through Kafka, waits
-    until alerts and evidence cover them, reports and stops. The checks run as of --as-of.
+    It starts a broker if none is named, and a worker if none is running. It sends the files through
+    Kafka, waits until alerts and evidence cover them, reports and stops. The checks run as of
+    --as-of.
     """
     interrupt_on_signals()
     from auditline.app import homes
-    from auditline.app import scan as scanning
-    from auditline.app.report import exit_status
+    from auditline.broker import embedded_broker
     from producers.formats.sources import find_sources
 
     form.check(call)
     settings, policy, reading = call.settings, call.policy(), files.parse()
     as_of_us, sources = parse_as_of_us(files.as_of), find_sources(paths)
-    with homes.scan_home(settings) as home:
+    with (
+        homes.scan_home(settings) as home,
+        # Kafka takes longest to start, so it starts before the rest is imported.
+        nullcontext() if settings.bootstrap else embedded_broker(home / "broker"),
+    ):
+        from auditline.app import scan as scanning
+        from auditline.app.report import exit_status
+
         report = scanning.scan(
             settings, home, sources, reading, policy, speed=speed, notify=notify, as_of_us=as_of_us
         )

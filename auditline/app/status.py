@@ -36,8 +36,9 @@ def status(board: ProgressBoard, offsets: PartitionReader, topics: Topics) -> di
     context, rejects = Partition(topics["context"]), Partition(topics["rejects"])
     audit = [Partition(topics["audit"], number) for number in range(topics.partitions)]
     alerts, lineage = Partition(topics["alerts"]), Partition(topics["lineage"])
+    feeds = board.feeds()
     inputs = {
-        **{part: [] for part in sorted(board.parts) if part.startswith(FEED)},
+        **{part: [] for part in feeds},
         **{FEED + feed: offsets.partitions_of(topics[role]) for feed, role in INLETS.items()},
         **{f"agent/{partition.partition}": [partition, context] for partition in audit},
         "alerts": [Partition(topics["findings"]), context],
@@ -53,26 +54,30 @@ def status(board: ProgressBoard, offsets: PartitionReader, topics: Topics) -> di
         # With no receivers it reads nothing, so it cannot be behind.
         inputs[NOTIFIER] = [alerts] if delivering.receivers else []
     ends = offsets.ends({partition for partitions in inputs.values() for partition in partitions})
+    stored = _stored_counts(board)
     parts: list[dict[str, Any]] = []
     for name, partitions in inputs.items():
         report = board.parts.get(name) or Progress(part=name)
         lags = {str(p): max(0, ends[p] - board.position(name, p)) for p in partitions}
-        silent_s = time.time() - report.at_s if report.at_s else None
+        readers = {str(p): board.report_on(name, p) or report for p in partitions}
+        # A divided part runs only if every worker with a share of it does.
+        at_s = min(each.at_s for each in (report, *readers.values()))
+        heard_at_s = feeds.get(name)
         parts.append(
             {
                 "part": name,
                 "worker": report.worker or None,
-                "running": silent_s is not None and silent_s < _SILENT_AFTER_S,
-                "last_report": iso(int(report.at_s) * 1_000_000) if report.at_s else None,
+                "running": time.time() - at_s < _SILENT_AFTER_S,
+                "last_report": iso(int(at_s) * 1_000_000) if at_s else None,
                 "lag": sum(lags.values()),
                 "lag_by_input": lags,
+                "worker_by_input": {p: each.worker or None for p, each in readers.items()},
                 "watermark": None if report.watermark_us is None else iso(report.watermark_us),
-                "last_heard": report.heard_at_s and iso(int(report.heard_at_s) * 1_000_000),
-                "counts": report.counts,
+                "last_heard": heard_at_s and iso(int(heard_at_s) * 1_000_000),
+                "counts": stored if name == "archiver" else report.counts,
             }
         )
     agents = [part for part in parts if part["part"].startswith("agent/")]
-    stored = board.parts["archiver"].counts if "archiver" in board.parts else {}
     return {
         "prefix": topics.prefix,
         "lag": sum(part["lag"] for part in parts),
@@ -84,3 +89,11 @@ def status(board: ProgressBoard, offsets: PartitionReader, topics: Topics) -> di
         "deliveries": summary(delivering) if delivering else None,
         "parts": parts,
     }
+
+
+def _stored_counts(board: ProgressBoard) -> dict[str, int]:
+    """The leading archiver's counts, with the events of whichever has seen the latest commit."""
+    if not (leader := board.parts.get("archiver")):
+        return {}
+    ours = (each for each in board.reports_of("archiver") if each.evidence_id == leader.evidence_id)
+    return leader.counts | max(ours, key=lambda each: each.evidence_version or 0).counts

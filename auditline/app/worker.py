@@ -1,4 +1,4 @@
-"""A worker process: the agents, and the parts that run on one worker at a time under a lease."""
+"""A worker process: its share of the agents, archiver and relay, and the parts that it leads."""
 
 import logging
 import queue
@@ -19,12 +19,12 @@ from auditline.app.policy_file import given_policy
 from auditline.app.settings import Settings
 from auditline.app.supervisor import Supervisor, WorkerOptions, exit_if_set, only, parts_by_process
 from consumers.alerts.consumer import run_alert_consumer
-from consumers.archiver.archiver import OnCommit, run_archiver
+from consumers.archiver.archiver import OnCommit, run_archiver, store_name
 from consumers.continuation import continue_evidence
 from consumers.notifier.notifier import run_notifier
 from consumers.notifier.secrets import AllowedSecrets
 from consumers.scheduler.scheduler import run_scheduler
-from pipeline.kafka.lease import HoldsLease, Lease
+from pipeline.kafka.lease import HoldsLease, Lease, Share
 from pipeline.kafka.services import Services
 from producers.relay.relay import run_relays
 
@@ -52,18 +52,27 @@ class Worker:
         self._failures: queue.SimpleQueue[BaseException] = queue.SimpleQueue()
         leased: dict[str, Callable[[HoldsLease], None]] = {
             "alerts": partial(run_alert_consumer, services, evidence_url=evidence_url),
-            "archiver": partial(
-                run_archiver, services, evidence_url, on_commit=on_commit, home=home
-            ),
             "checks": partial(run_scheduler, services, evidence_url),
             "notifier": partial(run_notifier, services, secrets or AllowedSecrets()),
-            "relay": partial(run_relays, services),
+        }
+        # Each with what names the store that it writes to.
+        divided: dict[str, tuple[Callable[[Share, HoldsLease], None], Callable[[], str]]] = {
+            "archiver": (
+                partial(run_archiver, services, evidence_url, stop, on_commit=on_commit, home=home),
+                partial(store_name, services, evidence_url),
+            ),
+            "relay": (partial(run_relays, services, stop), lambda: services.topics.identity),
         }
         self._jobs: dict[str, Callable[[], None]] = {}
         for name in (name for name in leased if name in parts):
             lease = Lease(services, name)
             self._jobs[f"{name}-lease"] = lease.keep
             self._jobs[name] = partial(lease.serve, leased[name], stop)
+        for name in (name for name in divided if name in parts):
+            part, store = divided[name]
+            lease = Lease(services, name, divided_by=store)
+            self._jobs[f"{name}-lease"] = lease.keep
+            self._jobs[name] = partial(lease.serve_share, part, stop)
         if "agents" in parts:
             # Faust takes a while to import, and the other parts do not need it.
             from consumers.agent.faust_app import run_agents

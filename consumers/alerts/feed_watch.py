@@ -34,12 +34,12 @@ class FeedWatch:
         now_us = int(time.time() * SECOND_US)
         facts = [
             fact
-            for part, report in self._board.parts.items()
-            if part.startswith(FEED) and report.heard_at_s
+            for part, heard_at_s in self._board.feeds().items()
+            if heard_at_s
             for fact in readings_due(
                 context.latest,
                 part.removeprefix(FEED),
-                int(report.heard_at_s * SECOND_US),
+                int(heard_at_s * SECOND_US),
                 now_us,
                 limit_us,
             )

@@ -1,5 +1,6 @@
 """Commits every event, link, run, fact, policy, alert revision and reject to the evidence, once."""
 
+import threading
 import time
 from collections.abc import Callable
 from functools import partial
@@ -8,69 +9,82 @@ from typing import Any
 
 import polars as pl
 
+from consumers.archiver.event_buffer import EventBuffer
 from consumers.archiver.maintenance import Maintenance
 from consumers.archiver.rejudging import Repairs
 from consumers.archiver.run_joins import publish_missing_flows, unstored
-from consumers.archiver.topic_rows import (
-    events_in,
-    new_fact_rows,
-    policy_rows,
-    reject_in,
-    revision_in,
-)
+from consumers.archiver.topic_rows import new_fact_rows, policy_rows, reject_in, revision_in
 from consumers.archiver.upgrade import Upgrade
 from consumers.archiver.write_buffers import WriteBuffer
 from pipeline.catalog.context import Context
 from pipeline.evidence import layouts
 from pipeline.evidence.ownership import EvidenceOwner
+from pipeline.evidence.storage import is_local, storage_errors
 from pipeline.evidence.store import Evidence
-from pipeline.kafka import envelope
+from pipeline.kafka import audit_batches, envelope
 from pipeline.kafka.context_topic import Entry
 from pipeline.kafka.frame_batches import LINK_BATCHES, RUN_BATCHES
-from pipeline.kafka.lease import HoldsLease
+from pipeline.kafka.lease import HoldsLease, Share
 from pipeline.kafka.progress import Progress, ProgressBoard, ProgressReporter
 from pipeline.kafka.reader import Partition, PartitionReader, Record
 from pipeline.kafka.services import Services
-from pipeline.model.events import time_span, unseen
 from pipeline.model.links import LINK_SCHEMA
 from pipeline.model.run_events import unseen_reports
 
 # Hears the name of each table just committed to. It must not block or raise.
 OnCommit = Callable[[str], None]
 
-_EVENT_BYTES = 64 << 20
+_FRAME_BYTES = 64 << 20
 _ROWS = 20_000
 # While events pour in, repair waits for a lull, so as not to judge one day over and over.
 _REPAIR_AT_LEAST_EVERY_S = 30
 
 
+def store_name(services: Services, evidence_url: str) -> str:
+    """A name that is the same for two workers only if they write to the very same evidence."""
+    EvidenceOwner(evidence_url).require(services.topics.identity)
+    events = Evidence(evidence_url, writing_for=services.topics.identity).events
+    # A copy has the same id. One folder can be mounted at two paths, and two at one.
+    with storage_errors(events.url, "read"):
+        return (
+            f"{events.id} {Path(events.url).stat().st_ino if is_local(events.url) else events.url}"
+        )
+
+
 def run_archiver(
     services: Services,
     evidence_url: str,
-    holds_lease: HoldsLease,
+    stop: threading.Event,
+    share: Share,
+    holds_share: HoldsLease,
     on_commit: OnCommit | None = None,
     home: Path | None = None,
 ) -> None:
-    """Run for as long as we hold the lease. With a home, retention covers its rejects files too."""
+    """Run for as long as we hold the share. With a home, retention covers its rejects files too."""
     identity = services.topics.identity
     EvidenceOwner(evidence_url).require(identity)
     evidence = Evidence(evidence_url, writing_for=identity)
-    evidence.events.audit_partitions = services.topics.partitions
     with PartitionReader(services.connection, wait_ms=100, may_rest=True) as reader:
-        archiver = Archiver(services, evidence, reader, on_commit, home)
-        owner = EvidenceOwner(evidence_url)
-        while holds_lease():
-            owner.beat(identity)
+        archiver = Archiver(services, evidence, reader, share, on_commit, home)
+        owner = EvidenceOwner(evidence_url) if share.leads else None
+        while holds_share() and not stop.is_set():
+            if owner:
+                owner.beat(identity)
             archiver.step()
-        archiver.commit(everything=True)
-        archiver.report()
-    owner.release()
+        # Otherwise others are reading those rows already, and a commit would only upset theirs.
+        if holds_share():
+            archiver.commit(everything=True)
+            archiver.report()
+            if owner:
+                owner.release()
 
 
 class Archiver:
-    """Reads every stored topic into a write buffer for its table, and commits those.
+    """Reads topics into a write buffer for each table, and commits those.
 
-    Delta refuses a commit whose offsets have moved, so a stale archiver stores nothing.
+    It stores the events of its share of the audit partitions. The leader also stores the other
+    tables, and maintains them all. Delta refuses a commit whose offsets have moved, so a stale
+    archiver stores nothing.
     """
 
     def __init__(
@@ -78,6 +92,7 @@ class Archiver:
         services: Services,
         evidence: Evidence,
         reader: PartitionReader,
+        share: Share,
         on_commit: OnCommit | None = None,
         home: Path | None = None,
     ) -> None:
@@ -87,19 +102,34 @@ class Archiver:
         self._reader = reader
         self._sender = services.sender()
         self._reporter = ProgressReporter(self._sender, services.topics)
+        self._events = EventBuffer(evidence.events, services.topics.partitions, self._latest)
+        self._audit = [services.place("audit", number) for number in share.partitions]
+        self._buffer_of: dict[Partition, WriteBuffer[Any]] = dict.fromkeys(
+            self._audit, self._events
+        )
+        self._context_read: dict[WriteBuffer[Any], int] = {}
+        self._maintenance = Maintenance(services, evidence, home) if share.leads else None
+        others = self._lead() if share.leads else {}
+        wanted = [(place, buffer.stored(place)) for place, buffer in self._buffer_of.items()]
+        reader.start_at({**services.start_offsets(reader, wanted), **others})
 
-        def latest() -> Context:
-            # Rows can be read ahead of an erasure or a policy that was published before them.
-            services.context.catch_up()
-            return services.context.latest
+    def _latest(self) -> Context:
+        # Rows can be read ahead of an erasure or a policy that was published before them.
+        self._services.context.catch_up()
+        return self._services.context.latest
 
-        self._events = WriteBuffer(
-            evidence.events, _stacked, _EVENT_BYTES, latest, self._new_events
+    def _lead(self) -> dict[Partition, int]:
+        """Take on the other tables. Returns where to read the topics that have no buffer."""
+        services, evidence, reader, latest = (
+            self._services,
+            self._evidence,
+            self._reader,
+            self._latest,
         )
         self._lineage = WriteBuffer(
-            evidence.lineage, _stacked, _EVENT_BYTES, latest, self._new_links
+            evidence.lineage, _stacked, _FRAME_BYTES, latest, self._new_links
         )
-        self._runs = WriteBuffer(evidence.runs, _stacked, _EVENT_BYTES, latest, self._new_reports)
+        self._runs = WriteBuffer(evidence.runs, _stacked, _FRAME_BYTES, latest, self._new_reports)
         self._facts = WriteBuffer(evidence.facts, self._new_facts, _ROWS, latest)
         self._policies = WriteBuffer(
             evidence.policies, partial(policy_rows, evidence.policies), _ROWS, latest
@@ -109,8 +139,7 @@ class Archiver:
             evidence.rejects, layouts.reject_rows, _ROWS, latest, self._new_rejects
         )
         self._context = services.context.place
-        self._buffer_of: dict[Partition, WriteBuffer[Any]] = {
-            **dict.fromkeys(services.audit_partitions, self._events),
+        self._buffer_of |= {
             services.place("lineage"): self._lineage,
             services.place("runs"): self._runs,
             services.place("alerts"): self._alerts,
@@ -120,19 +149,18 @@ class Archiver:
         repaired = ProgressBoard(reader, services.topics).position(
             "archiver", self._repairs_partition
         )
-        wanted = [(place, buffer.stored(place)) for place, buffer in self._buffer_of.items()]
-        start = services.start_offsets(reader, [*wanted, (self._repairs_partition, repaired)])
+        start = services.start_offsets(reader, [(self._repairs_partition, repaired)])
         self._repairs = Repairs(services, evidence, start[self._repairs_partition])
         self._repaired_at = time.monotonic()
-        self._upgrade = Upgrade(services, evidence, reader.ends([*self._buffer_of]))
-        self._maintenance = Maintenance(services, evidence, home)
+        ends = reader.ends([*self._buffer_of, *services.audit_partitions])
+        self._upgrade = Upgrade(services, evidence, ends)
         self._context_read = {
-            buffer: buffer.stored(self._context) for buffer in (self._facts, self._policies)
+            buffer: buffer.stored(self._context) for buffer in (self._policies, self._facts)
         }
-        reader.start_at({**start, self._context: services.context.catch_up()})
+        return {**start, self._context: services.context.catch_up()}
 
     def step(self) -> None:
-        records = self._reader.read(0 if self._repairs.is_running else 0.1)
+        records = self._reader.read(0 if self._maintenance and self._repairs.is_running else 0.1)
         for record in records:
             try:
                 self._take(record)
@@ -146,62 +174,77 @@ class Archiver:
                     self._reporter.beat()
         for place, buffer in self._buffer_of.items():
             buffer.cover(place, self._reader.positions[place])
-        self._take_context()
+        if self._maintenance:
+            self._take_context()
         self.commit()
-        self._upgrade.step(lambda place: self._buffer_of[place].stored(place))
-        overdue = time.monotonic() - self._repaired_at > _REPAIR_AT_LEAST_EVERY_S
-        if self._events.is_empty or self._repairs.is_running or overdue:
-            self._sender.confirm()
-            self._repairs.step(
-                self._reader.positions[self._repairs_partition],
-                lambda number: self._events.stored(self._services.place("audit", number)),
-            )
-            self._repaired_at = time.monotonic()
-        self._maintenance.step(is_idle=(self._events.is_empty and not records) or overdue)
+        if self._maintenance:
+            self._upgrade.step(self._stored)
+            overdue = time.monotonic() - self._repaired_at > _REPAIR_AT_LEAST_EVERY_S
+            if self._events.is_empty or self._repairs.is_running or overdue:
+                self._sender.confirm()
+                self._repairs.step(
+                    self._reader.positions[self._repairs_partition],
+                    lambda number: self._stored(self._services.place("audit", number)),
+                )
+                self._repaired_at = time.monotonic()
+            self._maintenance.step(is_idle=self._events.is_empty and not records)
         self.report()
 
+    def _stored(self, place: Partition) -> int:
+        if buffer := self._buffer_of.get(place):
+            return buffer.stored(place)
+        self._evidence.events.refresh()
+        return self._evidence.events.offset(self._evidence.events.source(place))
+
     def commit(self, *, everything: bool = False) -> None:
-        for buffer in dict.fromkeys((self._policies, self._facts, *self._buffer_of.values())):
-            if everything or buffer.is_due:
+        for buffer in dict.fromkeys((*self._context_read, *self._buffer_of.values())):
+            if places := buffer.waiting if everything else buffer.due():
                 # No offset may pass a bad record before its reject is safe.
                 self._sender.confirm()
-                had_news, has_new_rows = not buffer.is_empty, buffer.commit()
-                is_sent = buffer in (self._events, self._lineage, self._runs, self._policies)
-                if has_new_rows and is_sent:
-                    self._maintenance.allow_removal()
-                if had_news and self._on_commit:
+                has_new_rows = buffer.commit(places)
+                if self._maintenance:
+                    self._maintenance.committed(buffer.table, has_new_rows=has_new_rows)
+                if self._on_commit:
                     self._on_commit(buffer.table.layout.name)
 
     def report(self) -> None:
-        positions = {str(place): buffer.stored(place) for place, buffer in self._buffer_of.items()}
-        positions[str(self._context)] = min(s.stored(self._context) for s in self._context_read)
-        positions[str(self._repairs_partition)] = self._repairs.done_offset
-        counts = {
-            "events": int(self._evidence.audit_files()["rows"].sum()),
-            "rejects": self._evidence.rejects.count(),
-            "days_repaired": self._repairs.days_repaired,
-        }
-        evidence_id = self._evidence.events.id
-        self._reporter.report(
-            Progress(part="archiver", positions=positions, counts=counts, evidence_id=evidence_id)
+        events = self._evidence.events
+        counted = Progress(
+            part="archiver",
+            counts={"events": int(self._evidence.audit_files()["rows"].sum())},
+            evidence_id=events.id,
+            evidence_version=events.version,
         )
+        if self._maintenance:
+            own = {p: b.stored(p) for p, b in self._buffer_of.items() if b is not self._events}
+            own[self._context] = min(each.stored(self._context) for each in self._context_read)
+            own[self._repairs_partition] = self._repairs.done_offset
+            counts = counted.counts | {"rejects": self._evidence.rejects.count()}
+            counts["days_repaired"] = self._repairs.days_repaired
+            positions = {str(place): offset for place, offset in own.items()}
+            self._reporter.report(
+                counted.model_copy(update={"positions": positions, "counts": counts})
+            )
+        for place in self._audit:
+            self._reporter.report(counted.for_share(place, self._events.stored(place)))
 
     def _take(self, record: Record) -> None:
-        buffer = self._buffer_of.get(record.place)
+        place, buffer = record.place, self._buffer_of.get(record.place)
         if buffer is self._events:
-            if (events := events_in(record)).height:
-                self._events.put(events, int(events.drop("load_id").estimated_size()))
+            batch = audit_batches.decode(record.value, whole=True)
+            if batch.events.height:
+                self._events.put(place, batch, int(batch.events.estimated_size()))
         elif buffer is self._lineage:
             links = LINK_BATCHES.decode(record.value)
             links = links.with_columns(is_quiet=LINK_BATCHES.is_quiet(record.value))
-            self._lineage.put(links, int(links.estimated_size()))
+            self._lineage.put(place, links, int(links.estimated_size()))
         elif buffer is self._runs:
             reports = RUN_BATCHES.decode(record.value)
-            self._runs.put(reports, int(reports.estimated_size()))
+            self._runs.put(place, reports, int(reports.estimated_size()))
         elif buffer is self._alerts:
-            self._alerts.put(revision_in(record))
+            self._alerts.put(place, revision_in(record))
         elif buffer is self._rejects:
-            self._rejects.put(reject_in(record))
+            self._rejects.put(place, reject_in(record))
         elif record.place == self._repairs_partition:
             self._repairs.take(record)
 
@@ -214,20 +257,12 @@ class Archiver:
         for buffer, read in self._context_read.items():
             if position > read:
                 for entry in feed.log.between(read, position):
-                    buffer.put(entry)
+                    buffer.put(self._context, entry)
                 for reject in feed.rejects if buffer is self._facts else ():
                     if read <= reject.line < position:
                         self._sender.reject(self._services.topics, reject)
                 buffer.cover(self._context, position)
                 self._context_read[buffer] = position
-
-    def _new_events(self, rows: pl.DataFrame) -> pl.DataFrame:
-        events = rows.with_columns(event_date=pl.col("event_time").dt.date())
-        # Date by date, so that one late row does not have all the time since then searched.
-        return pl.concat(
-            unseen(day, self._evidence.events.scan(*time_span(day)))
-            for day in events.partition_by("event_date")
-        )
 
     def _new_links(self, rows: pl.DataFrame) -> pl.DataFrame:
         table = self._evidence.lineage

@@ -1,4 +1,4 @@
-"""What the archiver does between commits: merging files, retention, and cleaning up after both."""
+"""What the leading archiver does between commits: merging files, retention and cleaning up."""
 
 import logging
 import time
@@ -11,6 +11,7 @@ import orjson
 from pipeline.evidence import compaction
 from pipeline.evidence.retention import Retention, expire_home_files
 from pipeline.evidence.store import Evidence
+from pipeline.evidence.table import Table
 from pipeline.kafka.services import Services
 from pipeline.kafka.topic_retention import Choices, apply_retention
 from pipeline.model.errors import StorageError, UnreachableError
@@ -20,8 +21,12 @@ from pipeline.policy.evidence import EvidenceSettings
 log = logging.getLogger(__name__)
 
 _TOPICS_NOTE = "topic_retention.v1"
-_EVERY_S = {"topics": 3_600, "retention": 6 * 3_600, "sweep": 3_600, "merge": 60}
+_EVERY_S = {"topics": 3_600, "retention": 6 * 3_600, "sweep": 3_600, "merge": 60, "others": 10}
 _RETRY_S = 600
+# Merging waits for a lull in the events, but no longer than this.
+_BUSY_S = 30
+# Only producers fill these.
+_SENT = ("events", "lineage", "runs", "policies")
 _QUIET_US = 10 * MINUTE_US
 # A scan starts its worker before it has read its files and published its policy, which may bring
 # a hold. So nothing is removed before events have arrived, or this long has passed.
@@ -39,15 +44,25 @@ class Maintenance:
         self._evidence = evidence
         self._home = home
         self._settings: EvidenceSettings | None = None
-        self._due_at = dict.fromkeys(_EVERY_S, 0.0)
+        self._due_at = dict.fromkeys(_EVERY_S, time.monotonic())
         self._trusts_policy_at = time.monotonic() + _POLICY_WAIT_S
         self._has_retained = False
+        self._events_at_start = evidence.events.count()
 
     def allow_removal(self) -> None:
         """Allow removal. A producer has sent rows, so its policy and holds have arrived."""
         self._trusts_policy_at = 0
 
+    def committed(self, table: Table, *, has_new_rows: bool) -> None:
+        """Hear of a commit of our own."""
+        if has_new_rows and table.layout.name in _SENT:
+            self.allow_removal()
+        table.compact()
+
     def step(self, *, is_idle: bool) -> None:
+        if self._is_due("others"):
+            with self._turn("others", "Other workers' small files have not been merged."):
+                self._follow_others()
         settings = self._services.context.latest.policy.evidence
         if settings != self._settings:
             self._announce_holds(settings)
@@ -63,13 +78,23 @@ class Maintenance:
         if may_remove and self._is_due("sweep"):
             with self._turn("sweep", "Replaced files have not been deleted."):
                 self._sweep()
-        if is_idle and self._is_due("merge"):
+        if self._is_due("merge", after_s=0 if is_idle else _BUSY_S):
             with self._turn("merge", "Small files have not been merged."):
                 if self._merge_once():
-                    self._due_at["merge"] = 0
+                    self._due_at["merge"] = time.monotonic()
 
-    def _is_due(self, job: str) -> bool:
-        return time.monotonic() >= self._due_at[job]
+    def _is_due(self, job: str, after_s: float = 0) -> bool:
+        return time.monotonic() >= self._due_at[job] + after_s
+
+    def _follow_others(self) -> None:
+        """Do for the other archivers' commits what `committed` does for ours."""
+        events = self._evidence.events
+        events.refresh()
+        if self._trusts_policy_at and events.count() > self._events_at_start:
+            self._services.context.catch_up()
+            self.allow_removal()
+        if events.compact():
+            self._due_at["others"] = 0
 
     @contextmanager
     def _turn(self, job: str, consequence: str) -> Iterator[None]:

@@ -32,10 +32,13 @@ Model = TypeVar("Model", bound=BaseModel)
 _NUMBERING = "policy_numbering.v1"
 
 
-def events_in(record: Record) -> pl.DataFrame:
-    batch = audit_batches.decode(record.value, whole=True)
-    load = pl.Series("load_id", [batch.load]).new_from_index(0, batch.events.height)
-    return batch.events.hstack([load])
+def event_rows(batches: Sequence[audit_batches.Batch]) -> pl.DataFrame:
+    loads = pl.concat(
+        pl.Series("load_id", [batch.load]).new_from_index(0, batch.events.height)
+        for batch in batches
+    )
+    events = pl.concat([batch.events for batch in batches], rechunk=True)
+    return events.with_columns(loads.rechunk(), event_date=pl.col("event_time").dt.date())
 
 
 def revision_in(record: Record) -> Revision:
@@ -93,9 +96,7 @@ def _parsed(model: type[Model], record: Record, what: str) -> Model:
 
 
 _ROWS_IN: dict[str, Callable[[Record], pl.DataFrame]] = {
-    "events": lambda record: events_in(record).with_columns(
-        event_date=pl.col("event_time").dt.date()
-    ),
+    "events": lambda record: event_rows([audit_batches.decode(record.value, whole=True)]),
     "lineage": lambda record: LINK_BATCHES.decode(record.value),
     "runs": lambda record: RUN_BATCHES.decode(record.value),
     "alerts": lambda record: layouts.alert_rows([revision_in(record)]),

@@ -1,7 +1,10 @@
 """Rows on their way into each table of the evidence, with the offsets that they cover."""
 
 import time
-from collections.abc import Callable
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Generic, TypeVar
 
 import polars as pl
@@ -26,6 +29,19 @@ _BURST = 8
 _SPACING_S = 2
 # Otherwise their offsets alone keep their rows from being stored twice.
 _UNCOMPARED = ("facts", "policies", "alerts")
+# A full buffer commits its largest partitions, up to this share of it. That makes fewer and larger
+# files than committing every partition, for the same memory.
+_FREED = 1 / 3
+
+
+@dataclass
+class _Gathered(Generic[T]):
+    """What has been read from one partition since its last commit."""
+
+    offset: int
+    since: float = field(default_factory=time.monotonic)
+    items: list[T] = field(default_factory=list)
+    size: int = 0
 
 
 class WriteBuffer(Generic[T]):
@@ -46,36 +62,44 @@ class WriteBuffer(Generic[T]):
         self._only_new = only_new
         self._capacity = size
         self._stored: dict[Partition, int] = {}
-        self._read: dict[Partition, int] = {}
-        self._items: list[T] = []
+        self._gathered: dict[Partition, _Gathered[T]] = {}
         self._size = 0
-        self._first_at = self._last_at = self._paid_until = 0.0
+        self._last_at = self._paid_until = 0.0
 
     def stored(self, place: Partition) -> int:
         if place not in self._stored:
             self._stored[place] = self.table.offset(self.table.source(place))
         return self._stored[place]
 
-    def put(self, item: T, size: int = 1) -> None:
-        self._items.append(item)
+    def put(self, place: Partition, item: T, size: int = 1) -> None:
+        """Take a record's rows. Call `cover` before the next commit."""
+        gathered = self._of(place)
+        gathered.items.append(item)
+        gathered.size += size
         self._size += size
 
     def cover(self, place: Partition, offset: int) -> None:
         """Note that all of the partition's rows before this offset have been put."""
-        if offset > self._read.get(place, self.stored(place)):
+        gathered = self._gathered.get(place)
+        if offset > (gathered.offset if gathered else self.stored(place)):
             self._last_at = time.monotonic()
-            self._first_at = self._first_at if self._read else self._last_at
-            self._read[place] = offset
+            self._of(place).offset = offset
+
+    def due(self) -> list[Partition]:
+        """The partitions whose rows it is time to commit."""
+        now, gathered = time.monotonic(), self._gathered
+        if self.is_full:
+            largest = sorted(gathered, key=lambda place: -gathered[place].size)
+            sizes = list(accumulate(gathered[place].size for place in largest))
+            return largest[: bisect_left(sizes, _FREED * self._size) + 1]
+        may_commit = self._paid_until - now < _BURST * _SPACING_S
+        is_quiet = may_commit and now - self._last_at > _QUIET_S
+        has_waited = any(now - each.since > _LONGEST_WAIT_S for each in gathered.values())
+        return self.waiting if is_quiet or has_waited else []
 
     @property
-    def is_due(self) -> bool:
-        now = time.monotonic()
-        may_commit = self._paid_until - now < _BURST * _SPACING_S
-        return bool(self._read) and (
-            self.is_full
-            or now - self._first_at > _LONGEST_WAIT_S
-            or (may_commit and now - self._last_at > _QUIET_S)
-        )
+    def waiting(self) -> list[Partition]:
+        return list(self._gathered)
 
     @property
     def is_full(self) -> bool:
@@ -83,34 +107,41 @@ class WriteBuffer(Generic[T]):
 
     @property
     def is_empty(self) -> bool:
-        return not self._read
+        return not self._gathered
 
-    def commit(self) -> bool:
-        """Store what has gathered, and return whether any row was new."""
-        if not self._read:
-            return False
+    def commit(self, places: Sequence[Partition]) -> bool:
+        """Store what has gathered from these partitions, and return whether any row was new."""
         # Delta refuses only commits that our snapshot has not seen, and much else refreshes it.
-        sources = {place: self.table.source(place) for place in self._read}
+        sources = {place: self.table.source(place) for place in places}
         if any(self.table.offset(source) != self.stored(at) for at, source in sources.items()):
             raise StaleWriterError(f"another archiver has written to {self.table.url}")
         was_full = self.is_full
-        items, self._items, self._size = self._items, [], 0
-        rows = pl.DataFrame(schema=self.table.layout.schema)
-        if items:
-            rows = self._unstored(self._to_rows(items))
+        offsets = {place: self._gathered[place].offset for place in places}
+        self._size -= sum(self._gathered[place].size for place in places)
+        items = [item for place in places for item in self._gathered.pop(place).items]
+        rows = self._unstored(items) if items else pl.DataFrame(schema=self.table.layout.schema)
         del items
         rows = rows.with_columns(stored_at=from_us(int(time.time() * SECOND_US)))
-        self.table.append(rows, {sources[place]: offset for place, offset in self._read.items()})
-        self._stored |= self._read
-        self._read = {}
+        self._append(rows, {sources[place]: offset for place, offset in offsets.items()})
+        self._stored |= offsets
         if not was_full:
             self._paid_until = max(self._paid_until, time.monotonic()) + _SPACING_S
-        self.table.compact()
         return not rows.is_empty()
 
-    def _unstored(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def _of(self, place: Partition) -> _Gathered[T]:
+        if place not in self._gathered:
+            self._gathered[place] = _Gathered(self.stored(place))
+        return self._gathered[place]
+
+    def _append(self, rows: pl.DataFrame, offsets: Mapping[str, int]) -> None:
+        self.table.append(rows, offsets)
+
+    def _storable(self, items: list[T], context: Context) -> pl.DataFrame:
+        return as_stored(self.table.layout.name, self._to_rows(items), context)
+
+    def _unstored(self, items: list[T]) -> pl.DataFrame:
         """The new rows, in the form that they may be stored in. Every stored row passes here."""
-        kept = as_stored(self.table.layout.name, rows, self._context())
+        kept = self._storable(items, self._context())
         return self.table.read_latest(lambda: self._not_stored(self._only_new(kept)))
 
     def _not_stored(self, rows: pl.DataFrame) -> pl.DataFrame:

@@ -43,6 +43,8 @@ class Batch(NamedTuple):
     hand_over_us: int | None = None
     # Version 1 went by the logged principal, so some events may belong to other partitions.
     may_be_misplaced: bool = False
+    # The sender has removed SQL text from the records.
+    is_without_sql: bool = False
 
 
 class Payload(NamedTuple):
@@ -53,8 +55,9 @@ class Payload(NamedTuple):
     split: int
     data: bytes
 
-    def sealed(self, stamp: int, load: str, *, quiet: bool = False) -> bytes:
+    def sealed(self, stamp: int, load: str, *, quiet: bool = False, no_sql: bool = False) -> bytes:
         header = {"stamp": stamp, "load": load, **({"quiet": True} if quiet else {})}
+        header |= {"no_sql": True} if no_sql else {}
         return envelope.seal(
             "audit", {**header, "sent_us": now_us(), "split": self.split}, self.data
         )
@@ -102,7 +105,17 @@ def decode(value: bytes | None, *, whole: bool) -> Batch:
         sent_us = int(header.get("sent_us", NEVER))
         rejudge, hand_over = header.get("rejudge"), header.get("hand_over")
         is_older = header["version"] == 1
-        return Batch(stamp, load, events, is_quiet, sent_us, rejudge, hand_over, is_older)
+        return Batch(
+            stamp,
+            load,
+            events,
+            is_quiet,
+            sent_us,
+            rejudge,
+            hand_over,
+            is_older,
+            bool(header.get("no_sql")),
+        )
     except Exception as error:
         raise envelope.MalformedRecordError(f"the batch cannot be decoded: {error!r}") from None
 

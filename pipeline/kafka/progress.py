@@ -24,8 +24,11 @@ class Progress(BaseModel):
     """One part's report, on the progress topic."""
 
     version: Literal[1] = 1
-    # `agent/3`, `alerts`, `archiver` or `feed/inlet`.
+    # `agent/3`, `alerts`, `archiver`, `archiver/3`, `feed/inlet` or `feed/inlet/3`.
     part: str
+    # Where workers divide a part, each partition is reported on its own: as `archiver/3`, which is
+    # a share of `archiver`.
+    share_of: str | None = None
     worker: str = ""
     at_s: float = 0
     # By `topic/partition`: every record before this offset has had its full effect.
@@ -36,29 +39,42 @@ class Progress(BaseModel):
     heard_at_s: float | None = None
     # From the archiver: which store it writes.
     evidence_id: str | None = None
+    # And the version of the events table that it counted.
+    evidence_version: int | None = None
+
+    def for_share(self, place: Partition, offset: int) -> "Progress":
+        """This report, as that on one partition of the part."""
+        names = {"part": share_name(self.part, place), "share_of": self.part}
+        return self.model_copy(
+            update={**names, "positions": {**self.positions, str(place): offset}}
+        )
+
+
+def share_name(part: str, place: Partition) -> str:
+    return f"{part}/{place.partition}"
 
 
 class ProgressReporter:
-    """Publishes one part's progress when it changes, and as a heartbeat when it does not."""
+    """Publishes each part's progress when it changes, and as a heartbeat when it does not."""
 
     def __init__(self, sender: Sender, topics: Topics) -> None:
         self._sender = sender
         self._topic = topics["progress"]
         self._worker = f"{socket.gethostname()}:{os.getpid()}"
-        self._last: Progress | None = None
-        self._last_at = 0.0
+        self._last: dict[str, tuple[Progress, float]] = {}
 
     def report(self, progress: Progress) -> None:
-        if progress == self._last and time.monotonic() - self._last_at < HEARTBEAT_S:
+        last, last_at = self._last.get(progress.part, (None, 0))
+        if progress == last and time.monotonic() - last_at < HEARTBEAT_S:
             return
-        self._last, self._last_at = progress.model_copy(deep=True), time.monotonic()
+        self._last[progress.part] = progress.model_copy(deep=True), time.monotonic()
         signed = progress.model_copy(update={"worker": self._worker, "at_s": time.time()})
         self._sender.send(self._topic, signed.model_dump_json().encode(), key=progress.part)
 
     def beat(self) -> None:
-        """Repeat the last report if one is due. Call it during a long step, to show life."""
-        if self._last:
-            self.report(self._last)
+        """Repeat the last reports that are due. Call it during a long step, to show life."""
+        for last, _ in list(self._last.values()):
+            self.report(last)
 
 
 class ProgressBoard:
@@ -82,8 +98,27 @@ class ProgressBoard:
             self._take(record)
         return bool(records)
 
+    def report_on(self, part: str, place: Partition) -> Progress | None:
+        """The report of whichever worker reads this partition for the part."""
+        share = self.parts.get(share_name(part, place))
+        return share if share and str(place) in share.positions else self.parts.get(part)
+
     def position(self, part: str, place: Partition) -> int:
-        return self.parts[part].positions.get(str(place), 0) if part in self.parts else 0
+        report = self.report_on(part, place)
+        return report.positions.get(str(place), 0) if report else 0
+
+    def reports_of(self, part: str) -> list[Progress]:
+        """The part's own report, and those of its shares."""
+        return [each for each in self.parts.values() if (each.share_of or each.part) == part]
+
+    def feeds(self) -> dict[str, float | None]:
+        """The part of each live feed, and when any worker last heard from it."""
+        parts = {each.share_of or name for name, each in self.parts.items()}
+        return {
+            part: max(filter(None, (r.heard_at_s for r in self.reports_of(part))), default=None)
+            for part in sorted(parts)
+            if part.startswith(FEED)
+        }
 
     def _take(self, record: Record) -> None:
         try:

@@ -25,20 +25,29 @@ class Feed:
     Publish first and then save, so that a crash in between repeats rows and never skips one.
     """
 
-    def __init__(self, services: Services, name: str, *, expected: bool = True) -> None:
+    def __init__(
+        self,
+        services: Services,
+        name: str,
+        *,
+        expected: bool = True,
+        board: ProgressBoard | None = None,
+    ) -> None:
         """`source_silent` watches an `expected` feed at once, and others after an event."""
         self.name = name
         self._expected = expected
         self._services = services
         self._sender = services.sender()
         self._reporter = ProgressReporter(self._sender, services.topics)
-        with PartitionReader(services.connection, wait_ms=50) as reader:
-            parts = ProgressBoard(reader, services.topics).parts
+        if board is None:
+            with PartitionReader(services.connection, wait_ms=50) as reader:
+                board = ProgressBoard(reader, services.topics)
+        parts = board.parts
         saved = parts.get(FEED + name)
         self._counts = {part: parts[part].counts for part in parts if part.startswith(_COUNTS)}
         # What was last saved under this name, by any process.
         self.positions = dict(saved.positions) if saved else {}
-        self._heard_at_s = (saved and saved.heard_at_s) or (time.time() if expected else None)
+        self.heard_at_s = (saved and saved.heard_at_s) or (time.time() if expected else None)
         # The events, facts and rejects that this object has published, repeats included.
         self.sent: Counter[str] = Counter()
 
@@ -80,13 +89,13 @@ class Feed:
 
     def heard(self) -> None:
         """Notes that the source has just shown that it is alive."""
-        self._heard_at_s = time.time()
+        self.heard_at_s = time.time()
 
     def save(self, positions: Mapping[str, int] | None = None) -> None:
         """Saves the positions. Call it every few seconds regardless: it is also the heartbeat."""
         self.positions |= positions or {}
         self._reporter.report(
-            Progress(part=FEED + self.name, positions=self.positions, heard_at_s=self._heard_at_s)
+            Progress(part=FEED + self.name, positions=self.positions, heard_at_s=self.heard_at_s)
         )
         self._sender.confirm()
 

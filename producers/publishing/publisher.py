@@ -124,8 +124,9 @@ class Publisher:
             # A paced replay can run for hours, and somebody may be erased meanwhile.
             self.context = self._context_topic.log.context_at(self._context_topic.catch_up())
             self._refreshed_at = time.monotonic()
+        no_sql = not self.context.policy.evidence.store_sql_text
         for payload in self._payloads(events):
-            record = payload.sealed(self._stamp, self._load_id, quiet=self._is_quiet)
+            record = payload.sealed(self._stamp, self._load_id, quiet=self._is_quiet, no_sql=no_sql)
             self._sender.send(self._topics["audit"], record, partition=payload.partition)
 
     def _payloads(self, events: pl.DataFrame | PackedEvents) -> Iterable[audit_batches.Payload]:

@@ -1,7 +1,7 @@
 """Passing on a backlog's partitions together, in the order of event time.
 
 One fetch can hold days of one partition and hours of another. If they were passed on as they came,
-the slower partition's events would be late, and would all go to repair.
+the slower partition's events would be late, and their days would be judged again and again.
 """
 
 from collections.abc import Collection, Mapping
@@ -11,7 +11,7 @@ import polars as pl
 
 from pipeline.kafka.reader import Partition
 from pipeline.model.events import TIME_US
-from pipeline.model.times import ALWAYS, NEVER
+from pipeline.model.times import ALWAYS, MINUTE_US, NEVER
 
 # Past this many, all are released: late events cost only time, and held ones cost memory.
 _MOST_HELD_EVENTS = 250_000
@@ -19,6 +19,9 @@ _MOST_HELD_EVENTS = 250_000
 _EMPTY_READS = 5
 # A batch's time is this quantile of its events' times, so that a stray one does not count.
 _REACHED = 0.9
+# Events may lead the slowest partition by this much. Days stay open for far longer, and live events
+# must not wait for a partition that is a moment behind.
+_LEAD_US = 10 * MINUTE_US
 
 
 class _Held(NamedTuple):
@@ -46,7 +49,11 @@ class Interleaver:
     @property
     def ahead(self) -> list[Partition]:
         """The partitions to pause, because they are ahead of the others."""
-        return [p for p, (before, _) in self._reached.items() if self._horizon_us < before < NEVER]
+        return [p for p, times in self._reached.items() if self._horizon_us < min(times) < NEVER]
+
+    def reached(self, behind: Collection[Partition]) -> dict[Partition, int]:
+        """The event time that each of these has got to, unless it is not to be waited for."""
+        return {p: self._reached[p][1] for p in behind if self._reached[p][1] < NEVER}
 
     def take(
         self,
@@ -54,12 +61,18 @@ class Interleaver:
         times: Mapping[Partition, pl.Series],
         positions: Mapping[Partition, int],
         behind: Collection[Partition],
+        others_us: int = NEVER,
     ) -> pl.DataFrame:
-        """Takes one read's events, and gives those that are due, by time."""
+        """Takes one read's events, and gives those that are due, by time.
+
+        `others_us` is the time that the slowest partition of another worker has reached.
+        """
         if events.height:
             self._held.append(_Held(self._positions, events))
         self._positions = {partition: positions[partition] for partition in self._positions}
         self._note(times, behind)
+        slowest_us = min([others_us, *self.reached(behind).values()])
+        self._horizon_us = min(slowest_us + _LEAD_US, NEVER)
         if sum(held.events.height for held in self._held) > _MOST_HELD_EVENTS:
             self._horizon_us = NEVER
         due = [held.events for held in self._held]
@@ -83,4 +96,3 @@ class Interleaver:
         if self._empty_reads >= _EMPTY_READS:
             silent = set(behind) - set(self.ahead)
             self._reached |= dict.fromkeys(silent, (NEVER, NEVER))
-        self._horizon_us = min((self._reached[partition][1] for partition in behind), default=NEVER)

@@ -1,6 +1,7 @@
 """Turning topics of plain JSON events into batches of audit events, lineage and runs."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -9,8 +10,8 @@ from typing import NamedTuple
 from kafka import errors
 
 from pipeline.kafka.connection import retry_through_outage
-from pipeline.kafka.lease import HoldsLease
-from pipeline.kafka.progress import INLETS
+from pipeline.kafka.lease import HoldsLease, Share
+from pipeline.kafka.progress import INLETS, ProgressBoard
 from pipeline.kafka.reader import ExpiredError, Partition, PartitionReader
 from pipeline.kafka.record_batches import BatchReader
 from pipeline.kafka.services import Services
@@ -22,6 +23,7 @@ from producers.parsers.common.parsed import Parsed, ReadOptions
 from producers.publishing.feed import Feed
 from producers.relay.batch_parsing import parse_batches
 from producers.relay.interleaving import Interleaver
+from producers.relay.saved_offsets import SavedOffsets, SharedOffsets
 from producers.relay.source_topic import Description, SourceTopic, describe_topics
 
 log = logging.getLogger(__name__)
@@ -30,23 +32,31 @@ _WAIT_S = 0.2
 _GATHER_S = 0.1
 _GATHER_RECORDS = 20_000
 _LOOK_AT_TOPIC_S = 10
-# Saved among the offsets, to say which topic they belong to. Only this key has no slash.
-_IDENTITY = "identity"
 
 
 class _Route(NamedTuple):
-    """A topic, and the feed that publishes its rows and saves its offsets."""
+    """A topic, the feed that publishes its rows, and where its offsets are saved."""
 
     feed: Feed
     topic: SourceTopic
+    saved: SavedOffsets
 
 
-def run_relays(services: Services, holds_lease: HoldsLease) -> None:
-    """Relays all our raw topics through one consumer. Each keeps its own feed and offsets."""
-    topics = [SourceTopic(services.connection, services.topics[role]) for role in INLETS.values()]
-    feeds = [Feed(services, name, expected=False) for name in INLETS]
-    routes = [_Route(*pair) for pair in zip(feeds, topics, strict=True)]
-    _relay(routes, ReadOptions(now_us=0), holds_lease, services.skip_expired, once=False)
+def run_relays(
+    services: Services, stop: threading.Event, share: Share, holds_share: HoldsLease
+) -> None:
+    """Relays our share of all our raw topics through one consumer. Each has its own feed."""
+
+    def keep_going() -> bool:
+        return holds_share() and not stop.is_set()
+
+    with PartitionReader(services.connection, wait_ms=50) as reports:
+        board, routes = ProgressBoard(reports, services.topics), []
+        for name, role in INLETS.items():
+            feed = Feed(services, name, expected=False, board=board)
+            topic = SourceTopic(services.connection, services.topics[role])
+            routes.append(_Route(feed, topic, SharedOffsets(services, feed, share, board)))
+        _relay(routes, ReadOptions(now_us=0), keep_going, services.skip_expired, once=False)
 
 
 def relay(
@@ -63,7 +73,7 @@ def relay(
     A partition that the feed has never read is taken from its oldest record. With `once`, it
     returns on reaching what was the topic's end when it began.
     """
-    _relay([_Route(feed, topic)], options, keep_going, skip_expired, once=once)
+    _relay([_Route(feed, topic, SavedOffsets(feed))], options, keep_going, skip_expired, once=once)
 
 
 def _relay(
@@ -85,7 +95,7 @@ def _relay(
             look_at = time.monotonic() + _LOOK_AT_TOPIC_S
             interleavers = [
                 Interleaver({p: at for p, at in reader.positions.items() if p.topic == topic.name})
-                for _, topic in routes
+                for _, topic, _ in routes
             ]
             while keep_going() and _step(routes, interleavers, reader, options):
                 safe = {
@@ -103,7 +113,7 @@ def _relay(
 
 
 def _describe(routes: Sequence[_Route]) -> list[Description | None]:
-    first, names = routes[0].topic, [topic.name for _, topic in routes]
+    first, names = routes[0].topic, [route.topic.name for route in routes]
     with first.explained():
         return retry_through_outage(
             first.connection, lambda: describe_topics(first.connection, names)
@@ -114,14 +124,14 @@ def _wait_for_any(
     routes: Sequence[_Route], keep_going: Callable[[], bool]
 ) -> list[Description | None]:
     found = _describe(routes)
-    for (_, topic), description in zip(routes, found, strict=True):
+    for (_, topic, _), description in zip(routes, found, strict=True):
         if not description:
             log.warning(
                 "The topic %s has been deleted. Waiting for it to be made again.", topic.name
             )
     while not any(found) and keep_going():
-        for feed, _ in routes:
-            feed.save()
+        for route in routes:
+            route.saved.save({})
         time.sleep(1)
         found = _describe(routes)
     return found
@@ -134,36 +144,30 @@ def _start(
     skip_expired: bool,
 ) -> dict[Partition, int]:
     """Seeks to where each feed left off, and returns the partitions' end offsets."""
-    partitions = [
-        partition for description in found if description for partition in description.partitions
+    ours = [
+        route.saved.ours(description.partitions) if description else []
+        for route, description in zip(routes, found, strict=True)
     ]
+    partitions = [partition for some in ours for partition in some]
     ends, starts = reader.ends(partitions), reader.starts(partitions)
     offsets: dict[Partition, int] = {}
-    for (feed, topic), description in zip(routes, found, strict=True):
-        if not description:
-            continue
-        if feed.positions.get(_IDENTITY, description.identity) != description.identity:
-            log.warning(
-                "%s is not the topic that the feed %s last read: it was made again, or is on "
-                "another cluster. Reading it from its oldest record.",
-                topic.name,
-                feed.name,
-            )
-            feed.positions.clear()
-        feed.positions[_IDENTITY] = description.identity
-        own = {partition: starts[partition] for partition in description.partitions}
-        offsets |= _resumed(feed, own, ends, skip_expired)
+    for (feed, _, saved), description, own in zip(routes, found, ours, strict=True):
+        if description:
+            known = saved.load(own, description.identity)
+            offsets |= _resumed(feed, known, {p: starts[p] for p in own}, ends, skip_expired)
     reader.start_at(offsets)
     return ends
 
 
 def _resumed(
-    feed: Feed, starts: Mapping[Partition, int], ends: Mapping[Partition, int], skip_expired: bool
+    feed: Feed,
+    saved: Mapping[Partition, int],
+    starts: Mapping[Partition, int],
+    ends: Mapping[Partition, int],
+    skip_expired: bool,
 ) -> dict[Partition, int]:
     """The offsets to read from. Raises InputError if records expired unread, unless skipping."""
-    offsets = {
-        partition: feed.positions.get(str(partition), start) for partition, start in starts.items()
-    }
+    offsets = {**starts, **saved}
     if any(offset > ends[partition] for partition, offset in offsets.items()):
         # Where topics have no ids, this is the only sign of one that was made again.
         log.warning("The feed %s is past its topic's end, so it reads it all again.", feed.name)
@@ -195,26 +199,26 @@ def _step(
             return False
         except errors.LogTruncationError as error:
             cut = {partition.topic for partition in error.divergent_offsets}
-            for feed, topic in (route for route in routes if route.topic.name in cut):
+            for _, topic, saved in (route for route in routes if route.topic.name in cut):
                 log.warning(
                     "%s was cut back or made again, so all of it is read again.", topic.name
                 )
-                feed.positions.clear()
+                saved.forget()
             return False
     arrived, now = reader.take(), replace(options, now_us=int(time.time() * SECOND_US))
-    for (feed, topic), interleaver in zip(routes, interleavers, strict=True):
+    for (feed, topic, saved), interleaver in zip(routes, interleavers, strict=True):
         batches = [batch for batch in arrived if batch.place.topic == topic.name]
         pieces, events, times = parse_batches(batches, now)
         behind = [
             partition for partition in interleaver.safe_positions if reader.is_behind(partition)
         ]
         by_partition = {batch.place: found for batch, found in zip(batches, times, strict=True)}
-        events = interleaver.take(events, by_partition, reader.positions, behind)
+        events = interleaver.take(
+            events, by_partition, reader.positions, behind, saved.others_reached_us()
+        )
         if pieces or events.height:
             feed.publish([*pieces, Parsed(topic.name, AUDIT, "", events)])
-        feed.save(
-            {str(partition): offset for partition, offset in interleaver.safe_positions.items()}
-        )
+        saved.save(interleaver.safe_positions, interleaver.reached(behind))
     reader.pause_only(
         [partition for interleaver in interleavers for partition in interleaver.ahead]
     )

@@ -16,6 +16,7 @@ from kafka import KafkaProducer
 import auditline
 from pipeline.kafka.connection import Connection
 from pipeline.kafka.frame_batches import RUN_BATCHES
+from pipeline.kafka.lease import Share
 from pipeline.kafka.progress import FEED, INLETS, ProgressBoard
 from pipeline.kafka.reader import PartitionReader
 from pipeline.kafka.services import Services
@@ -150,7 +151,12 @@ def test_one_relay_serves_every_raw_topic_and_runs_start_no_watch(kafka, bootstr
             board.refresh(0.1)
             return [board.position(FEED + feed, services.place(INLETS[feed])) for feed in INLETS]
 
-        relay = threading.Thread(target=run_relays, args=(services, lambda: not stop.is_set()))
+        # With more workers than partitions, the leader has none.
+        steps = iter([True] * 4)
+        run_relays(services, stop, Share(range(0), leads=True), lambda: next(steps, False))
+        assert positions() == [0, 0, 0]
+        whole = Share(range(topics.partitions), leads=True)
+        relay = threading.Thread(target=run_relays, args=(services, stop, whole, lambda: True))
         relay.start()
         try:
             wait_until(lambda: positions() == [1, 1, 3], "the relay")
@@ -162,7 +168,7 @@ def test_one_relay_serves_every_raw_topic_and_runs_start_no_watch(kafka, bootstr
         ["e1"],
         1,
     )
-    assert board.parts[FEED + "runs-inlet"].heard_at_s is None
+    assert board.feeds()[FEED + "runs-inlet"] is None
 
 
 def test_follow_kafka_takes_runs_but_not_from_our_own_inlet(kafka, place, bootstrap, prefix):

@@ -53,3 +53,24 @@ def test_order_gives_way_to_memory(monkeypatch):
     monkeypatch.setattr(interleaving, "_MOST_HELD_EVENTS", 8)
     order = Interleaver({FAST: 0, SLOW: 0})
     assert take(order, {FAST: 9, SLOW: 0}, [SLOW], fast=hours(9)).height == 9
+
+
+def test_the_slowest_partition_is_not_paused_when_its_time_goes_back():
+    order, log = Interleaver({FAST: 0, SLOW: 0}), hours(60)
+    take(order, {FAST: 1, SLOW: 1}, [FAST, SLOW], fast=log[50:], slow=log[40:50])
+    take(order, {FAST: 2, SLOW: 2}, [FAST, SLOW], fast=log[50:], slow=log[:10])
+    assert order.ahead == [FAST]
+
+
+def test_events_wait_for_the_backlog_of_another_worker():
+    order, log = Interleaver({FAST: 0}), hours(9)
+    times, other_us = {FAST: log["event_time"]}, log["event_time"].dt.epoch("us")[3]
+    assert order.take(log, times, {FAST: 9}, [], other_us).height == 4
+    assert order.safe_positions == {FAST: 0}
+    assert order.take(log.clear(), {}, {FAST: 9}, []).height == 5
+
+
+def test_live_events_do_not_wait_for_a_partition_that_is_a_moment_behind():
+    order, positions = Interleaver({FAST: 0, SLOW: 0}), {FAST: 1, SLOW: 1}
+    fast, slow = frame([event("02 09:01")]), frame([event("02 09:00")])
+    assert take(order, positions, [SLOW], fast=fast, slow=slow).height == 2

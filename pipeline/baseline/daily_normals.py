@@ -8,18 +8,17 @@ import polars as pl
 
 from pipeline.baseline import measures
 from pipeline.baseline.history import BaselineHistory
-from pipeline.baseline.measures import DAY_MINUTES, HOUR_MINUTES, Measured, amount
+from pipeline.baseline.measures import DAY_MINUTES, HOUR_MINUTES, Measured, Reads, amount
 from pipeline.baseline.normal import RECENT_DAYS, normal
 from pipeline.baseline.rescoring import Earlier
 from pipeline.baseline.signals import Day
-from pipeline.model.events import TIME_US
 from pipeline.model.expected_days import ExpectedDay
-from pipeline.model.times import DAY_US
 from pipeline.sensitivity.reads import MINUTE
 
 _ROW = np.zeros(1, np.int64)
 _NO = np.zeros(1, np.bool_)
-_IDLE = Measured(_ROW, {}, {}, _NO, _ROW[:0], _NO[:0])
+_IDLE = Measured(_ROW, {}, {}, _NO, _ROW[:0], _ROW[:0])
+_NONE = pl.DataFrame(schema=dict.fromkeys(("row", "minute", "key", "rows", "bytes"), pl.Int64))
 
 
 class Point(NamedTuple):
@@ -43,16 +42,10 @@ def daily_normals(
     expected: Sequence[ExpectedDay],
 ) -> Iterator[Point]:
     """A point for every day since the principal's first read. `reads` must be all of its reads."""
-    rows = reads.select("event_time").with_columns(
-        *(pl.lit(None, pl.Int64).alias(name) for name in ("rows", "bytes")),
-        day=TIME_US // DAY_US,
-        minute=MINUTE,
-        row=pl.lit(0, pl.Int64),
-        key=pl.lit(-1, pl.Int64),
-        more_objects=None,
-    )
-    rows, active, history = rows.sort("minute"), set(rows["day"].unique()), BaselineHistory([""])
-    minutes = rows["minute"].to_numpy()
+    counts = reads.group_by(minute=MINUTE).agg(events=pl.len()).sort("minute")
+    counts, history = counts.with_columns(row=pl.lit(0, pl.Int64)), BaselineHistory([""])
+    minutes = counts["minute"].to_numpy()
+    active = set((minutes // DAY_MINUTES).tolist())
     for day in range(min(active, default=last_day + 1), last_day + 1):
         history.forget(_ROW, day)
         before = Day(day, _IDLE, history)
@@ -68,7 +61,8 @@ def daily_normals(
             continue
         start = day * DAY_MINUTES
         first, end = np.searchsorted(minutes, [start - HOUR_MINUTES + 1, start + DAY_MINUTES])
-        measured = measures.measure(rows[int(first) : int(end)], day, history.objects)
+        own = Reads(counts[int(first) : int(end)], objects=_NONE, sizes=_NONE)
+        measured = measures.measure(own, day, history.objects)
         total, peak = (int(measured.amounts[name][0]) for name in ("reads", "hour"))
         yield Point(day, total, peak, int(measured.peak_minutes["hour"][0]), usual, high, days)
         history.learn(day, measured, _NO)

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from pipeline.baseline.candidates import Candidate, Reading
-from pipeline.baseline.measures import DAY_MINUTES, Measured
+from pipeline.baseline.daily_reads import DailyReads, with_keys
+from pipeline.baseline.known_objects import KEY_BITS
+from pipeline.baseline.measures import DAY_MINUTES, HOUR_MINUTES, Measured
 from pipeline.baseline.normal import DRIP_DAYS
 from pipeline.baseline.signals import Mark
 from pipeline.checks.unusual_read_volume import NAME
@@ -17,15 +20,25 @@ _TOP_OBJECTS = 5
 
 
 def readings_of(
-    marks: list[Mark], day: int, reads: pl.DataFrame, measured: Measured
+    marks: list[Mark], day: int, reads: DailyReads, measured: Measured
 ) -> list[Reading]:
     """Make a reading of each mark. `reads` are those that were measured."""
     found = zip(marks, _about_the_reads(marks, day, reads, measured), strict=True)
     return [Reading(signal=mark.signal, **mark.fields, **about) for mark, about in found]
 
 
+def _is_of_new(reads: pl.DataFrame, day: int, measured: Measured) -> pl.Series:
+    """Whether each read is of that day, and names an object that its principal did not know."""
+    today = reads.with_row_index("read").filter(day=day)
+    named = with_keys(today.select("read", "row", "object"), today)
+    places = np.searchsorted(measured.rows, named["row"].to_numpy())
+    pairs = pl.Series(places << KEY_BITS | named["key"].to_numpy())
+    of_new = named["read"].filter(pairs.is_in(pl.Series(measured.new_objects).implode()))
+    return pl.repeat(False, reads.height, eager=True).scatter(of_new, True)
+
+
 def _about_the_reads(
-    marks: list[Mark], day: int, reads: pl.DataFrame, measured: Measured
+    marks: list[Mark], day: int, reads: DailyReads, measured: Measured
 ) -> list[dict[str, Any]]:
     """For each mark, the fields of a reading that come from the reads in its window."""
     if not marks:
@@ -39,9 +52,13 @@ def _about_the_reads(
         schema=("row", "signal", "first", "last"),
         orient="row",
     ).with_row_index("mark")
+    ends = windows.group_by("row").agg(pl.min("first"), pl.max("last"))
+    # Nothing before the hour that was measured counts.
+    whole = reads.whole({row: (max(a, start - HOUR_MINUTES + 1), b) for row, a, b in ends.rows()})
+    has_sweep = any(mark.signal == "sweep" for mark in marks)
     held = (
-        reads.with_columns(is_of_new=measured.is_of_new)
-        .filter(pl.col("row").is_in(windows["row"].implode()))
+        whole.with_columns(is_of_new=_is_of_new(whole, day, measured) if has_sweep else False)
+        .select("row", "minute", "time_us", "event_id", "action", "object", "is_of_new")
         .join(windows, on="row")
         .filter(
             pl.col("minute").is_between("first", "last"),

@@ -10,10 +10,10 @@ import polars as pl
 
 from pipeline.baseline import measures
 from pipeline.baseline.candidates import Candidate, DaySummary, Reading, VolumeFindings
+from pipeline.baseline.daily_reads import DailyReads
 from pipeline.baseline.explanation import readings_of
 from pipeline.baseline.history import BURST_MEASURES, BaselineHistory, peak_bins
-from pipeline.baseline.known_objects import key_of
-from pipeline.baseline.measures import DAY_MINUTES, HOUR_MINUTES, Ints, Measured
+from pipeline.baseline.measures import Ints, Measured
 from pipeline.baseline.signals import Day, Mark
 from pipeline.checks import unusual_read_volume
 from pipeline.checks.common.activity import Activity
@@ -21,7 +21,6 @@ from pipeline.checks.common.failures import judge_isolated
 from pipeline.checks.common.read_context import ReadContext
 from pipeline.coverage.events import LEARNED_DAYS
 from pipeline.model.cases import Case
-from pipeline.model.columns import numbering
 from pipeline.model.times import ALWAYS, DAY_US
 
 FIRST_DAY: Final = ALWAYS // DAY_US
@@ -39,7 +38,7 @@ class Rewound(NamedTuple):
 class _Judged(NamedTuple):
     day: int
     names: list[str]
-    reads: pl.DataFrame
+    reads: DailyReads
     measured: Measured
     scores: Day
     marks: list[Mark]
@@ -140,30 +139,18 @@ class BaselineLearner:
     def _walk(
         self, activity: Activity, first_open_day: int, over_limit: Collection[tuple[str, int]]
     ) -> Iterable[_Judged]:
-        reads = activity.reads
-        principals = reads["principal"].unique().cast(pl.String)
-        history = self.history.of(principals.to_list())
-        days = sorted(day for day in reads["day"].unique() if day >= activity.first_day)
+        reads = DailyReads(activity)
+        history, days = self.history.of(reads.principals), reads.days
         last_closed = max((day for day in days if day < first_open_day), default=None)
-        row_of = numbering(reads["principal"], history.row_of)
-        keys = numbering(reads["object"], key_of)
         learned = None
         for day in days:
-            own = reads.filter(
-                pl.col("minute").is_between(
-                    day * DAY_MINUTES - HOUR_MINUTES, (day + 1) * DAY_MINUTES, closed="none"
-                )
-            )
-            active = own["principal"].filter(own["day"] == day).unique()
-            if not (is_theirs := own["principal"].is_in(active.implode())).all():
-                own = own.filter(is_theirs)
-            own = own.with_columns(row=row_of(own["principal"]), key=keys(own["object"]))
-            history.forget(own["row"].unique().to_numpy(), day)
+            own = reads.on(day)
+            history.forget(own.counts["row"].unique().to_numpy(), day)
             measured = measures.measure(own, day, history.objects)
-            names = principals.gather(measured.rows).to_list()
+            names = [reads.principals[row] for row in measured.rows.tolist()]
             scores = Day(day, measured, history)
             marks = list(scores.marks())
-            yield _Judged(day, names, own, measured, scores, marks)
+            yield _Judged(day, names, reads, measured, scores, marks)
             if day == last_closed or day != days[-1]:
                 may_alert = np.array([(name, day) in over_limit for name in names], np.bool_)
                 may_alert[[mark.place for mark in marks]] = True

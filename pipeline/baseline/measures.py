@@ -5,13 +5,13 @@ Sums are of whole numbers, so a principal's measures do not depend on who else i
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from pipeline.baseline.known_objects import KEY_BITS, are_known, key_of
+from pipeline.baseline.known_objects import KEY_BITS, are_known
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -55,6 +55,20 @@ def amount(levels: Any, measure: str = "") -> Floats:
     return amounts * _UNITS.get(measure, 1)
 
 
+class Reads(NamedTuple):
+    """A day's reads, and perhaps those of the hour before from the same principals.
+
+    Each frame has `minute`, and `row`, which is the principal's in the history.
+    """
+
+    # The number of `events` in each minute.
+    counts: pl.DataFrame
+    # The `key` of each object, at least for its first read of the day.
+    objects: pl.DataFrame
+    # The reads that say how many `rows` or `bytes` they returned.
+    sizes: pl.DataFrame
+
+
 @dataclass(frozen=True)
 class Measured:
     """One day's measures, as arrays with an element for each principal."""
@@ -68,46 +82,43 @@ class Measured:
     carries_on: Flags
     # The objects read, as the pairs of `known_objects`, with places in `rows`.
     objects: Ints
-    # For each read, whether it was of an object that the principal did not know.
-    is_of_new: Flags
+    # Those of the pairs that the principal did not know.
+    new_objects: Ints
 
     def levels(self, measure: str) -> Floats:
         return level(self.amounts[measure], measure)
 
 
-def measure(reads: pl.DataFrame, day: int, known: Sequence[Ints]) -> Measured:
-    """Measure one day.
+def measure(reads: Reads, day: int, known: Sequence[Ints]) -> Measured:
+    """Measure one day. `known` has the objects of each row of the history."""
+    is_active = np.bincount(reads.counts["row"].to_numpy()) > 0
+    rows, places = np.flatnonzero(is_active), np.cumsum(is_active) - 1
 
-    `reads` has the day's, and may have those of the hour before from the same principals.
+    def spots_of(frame: pl.DataFrame) -> Ints:
+        minute = frame["minute"].to_numpy() - day * DAY_MINUTES + HOUR_MINUTES
+        found: Ints = places[frame["row"].to_numpy()] * _STRIDE + minute
+        return found
 
-    It needs the columns `row`, `minute`, `key` (of its object, or -1), `more_objects`, `rows` and
-    `bytes`. `known` has the objects of each row of the history.
-    """
-    row = reads["row"].to_numpy()
-    minute = reads["minute"].to_numpy() - day * DAY_MINUTES
-    is_active = np.bincount(row) > 0
-    rows, place = np.flatnonzero(is_active), (np.cumsum(is_active) - 1)[row]
-    spot = place * _STRIDE + minute + HOUR_MINUTES
-    spots, counts = np.unique(spot, return_counts=True)
+    def in_order(frame: pl.DataFrame, column: str) -> tuple[Ints, Ints]:
+        order = np.argsort(spots := spots_of(frame))
+        return spots[order], frame[column].to_numpy().astype(np.int64)[order]
+
+    spots, counts = in_order(reads.counts, "events")
     peaks = {
         "hour": _peaks(spots, counts, HOUR_MINUTES, len(rows)),
         "pace": _peaks(spots, np.rint(np.sqrt(counts) * _PACE_UNIT), _PACE_MINUTES, len(rows)),
     }
-    read, key = _objects(reads.select("key", "more_objects"), minute >= 0)
-    pairs = place[read] << KEY_BITS | key
-    objects = pl.Series(pairs).unique().sort().to_numpy()
-    new = objects[~are_known([known[each] for each in rows.tolist()], objects)]
-    is_new = pl.Series(pairs).is_in(pl.Series(new).implode()).to_numpy()
-    is_of_new, firsts = np.zeros(len(row), np.bool_), np.full(len(new), np.iinfo(np.int64).max)
-    is_of_new[read[is_new]] = True
-    np.minimum.at(firsts, np.searchsorted(new, pairs[is_new]), spot[read[is_new]])
+    spot = spots_of(reads.objects)
+    pairs = spot // _STRIDE << KEY_BITS | reads.objects["key"].to_numpy()
+    order = np.argsort(pairs)
+    starts = np.flatnonzero(np.diff(pairs[order], prepend=-1))
+    objects = pairs[order[starts]]
+    is_new = ~are_known([known[each] for each in rows.tolist()], objects)
+    firsts = np.sort(np.minimum.reduceat(spot[order], starts)[is_new])
     for name, window in (("new", HOUR_MINUTES), ("new_pace", _NEW_PACE_MINUTES)):
-        peaks[name] = _peaks(np.sort(firsts), np.ones(len(firsts)), window, len(rows))
+        peaks[name] = _peaks(firsts, np.ones(len(firsts)), window, len(rows))
     for name in ("rows", "bytes"):
-        shared = reads[name]
-        order = np.flatnonzero(shared.is_not_null().to_numpy())
-        order = order[np.argsort(spot[order])]
-        peaks[name] = _peaks(spot[order], shared.gather(order).to_numpy(), HOUR_MINUTES, len(rows))
+        peaks[name] = _peaks(*in_order(reads.sizes.drop_nulls(name), name), HOUR_MINUTES, len(rows))
     hour = spots % _STRIDE // HOUR_MINUTES
     hourly = np.bincount(spots // _STRIDE * 25 + hour, counts, len(rows) * 25)
     before_midnight, hourly = hourly[::25], hourly.reshape(-1, 25)[:, 1:]
@@ -120,21 +131,7 @@ def measure(reads: pl.DataFrame, day: int, known: Sequence[Ints]) -> Measured:
     carries_on = (2 * before_midnight >= amounts["hour"]) | (
         (before_midnight > 0) & (minutes["hour"] < HOUR_MINUTES)
     )
-    return Measured(rows, amounts, minutes, carries_on, objects, is_of_new)
-
-
-def _objects(reads: pl.DataFrame, is_wanted: Flags) -> tuple[Ints, Ints]:
-    """For each object that a wanted read names, the read's number and the object's key."""
-    reads, numbers = reads.filter(is_wanted), np.flatnonzero(is_wanted)
-    keys = reads["key"].to_numpy()
-    found = numbers[keys >= 0], keys[keys >= 0]
-    if reads["more_objects"].null_count() == reads.height:
-        return found
-    more = pl.DataFrame({"read": numbers, "name": reads["more_objects"]})
-    more = more.drop_nulls().explode("name").drop_nulls()
-    names = more["name"].unique()
-    further = more["name"].replace_strict(names, list(map(key_of, names)), return_dtype=pl.Int64)
-    return np.r_[found[0], more["read"].to_numpy()], np.r_[found[1], further.to_numpy()]
+    return Measured(rows, amounts, minutes, carries_on, objects, objects[is_new])
 
 
 def _peaks(spots: Ints, values: Any, window: int, principals: int) -> tuple[Ints, Ints]:

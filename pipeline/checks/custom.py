@@ -1,6 +1,7 @@
 """The policy's own checks. A `match` runs here like a built-in check, and `sql` on the evidence."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Final
 
@@ -10,6 +11,7 @@ from pipeline.catalog.context import Context
 from pipeline.checks.common import check, windows
 from pipeline.checks.common.activity import Activity
 from pipeline.checks.common.check import Check, Gap
+from pipeline.checks.common.summary import Selection
 from pipeline.coverage.events import Coverage
 from pipeline.coverage.exports import Export
 from pipeline.model import patterns
@@ -18,6 +20,8 @@ from pipeline.model.events import DENIED, FAILED, IS_AUDIT, OK
 from pipeline.model.times import parse_minutes
 from pipeline.model.wording import counted
 from pipeline.policy.custom_checks import CustomCheck, Match
+from pipeline.policy.schema import Policy
+from pipeline.sensitivity.resolving import names_in
 
 SEVERITY: Final = "medium"
 # In an alert's details, because an alert can outlive its check's removal from the policy.
@@ -29,11 +33,13 @@ FAILURE = "query_is_broken"
 def check_for(own: CustomCheck) -> Check:
     if own.match is None:
         return Check(own.name, SEVERITY, lambda *_: Gap("unknown", "the query has not run"))
-    return Check(own.name, SEVERITY, partial(_gap, own.match), partial(_find, own, own.match))
+    matching = Selection(_Matches(own.match))
+    find = partial(_find, own, matching)
+    return Check(own.name, SEVERITY, partial(_gap, own.match), find, needs=(matching,))
 
 
-def _find(own: CustomCheck, match: Match, activity: Activity) -> Iterator[Case]:
-    events = _matching(activity.events.filter(IS_AUDIT), match)
+def _find(own: CustomCheck, matching: Selection, activity: Activity) -> Iterator[Case]:
+    events = activity.select(matching)
     window = parse_minutes(own.window)
     for burst in windows.over_limit(events, own.count, window, activity.first_day):
         limit = f"; the limit is {own.count:,}" if own.count else ""
@@ -53,32 +59,31 @@ def _find(own: CustomCheck, match: Match, activity: Activity) -> Iterator[Case]:
         )
 
 
-def _matching(events: pl.DataFrame, match: Match) -> pl.DataFrame:
-    def matching_names(names: pl.Series, fits: Callable[[str], bool]) -> list[str]:
-        return [name for name in names.unique().drop_nulls() if fits(name)]
+@dataclass(frozen=True)
+class _Matches:
+    """A selection's test. Those of equal matches are equal, so a summary knows them again."""
 
-    # A slow action is logged first with no outcome, and must not count twice.
-    events = events.filter(pl.col("outcome").is_in(match.outcomes or (OK, DENIED, FAILED)))
-    if match.actions:
-        fits = patterns.any_of(action.lower() for action in match.actions)
-        actions = matching_names(events["action"], lambda action: fits(action.lower()))
-        events = events.filter(pl.col("action").is_in(actions))
-    if match.principals or match.except_principals:
-        wanted, excepted = map(
-            patterns.any_of, (match.principals or ["*"], match.except_principals)
-        )
-        principals = matching_names(
-            events["principal"], lambda name: wanted(name) and not excepted(name)
-        )
-        events = events.filter(pl.col("principal").is_in(principals))
-    if match.objects and events.height:
-        named = pl.concat([events["object"].cast(pl.String), events["more_objects"].explode()])
-        objects = matching_names(
-            named, lambda name: any(patterns.covers(p, name) for p in match.objects)
-        )
-        further = pl.col("more_objects").list.eval(pl.element().is_in(objects)).list.any()
-        events = events.filter(pl.col("object").is_in(objects) | further)
-    return events
+    match: Match
+
+    def __call__(self, events: pl.DataFrame, _: Policy) -> pl.Expr:
+        match = self.match
+        # A slow action is logged first with no outcome, and must not count twice.
+        found = IS_AUDIT & pl.col("outcome").is_in(match.outcomes or (OK, DENIED, FAILED))
+        if match.actions:
+            fits = patterns.any_of(action.lower() for action in match.actions)
+            actions = [action for action in events["action"].unique() if fits(action.lower())]
+            found &= pl.col("action").is_in(actions)
+        if match.principals or match.except_principals:
+            wanted = patterns.any_of(match.principals or ["*"])
+            excepted = patterns.any_of(match.except_principals)
+            names = [n for n in events["principal"].unique() if wanted(n) and not excepted(n)]
+            found &= pl.col("principal").is_in(names)
+        if match.objects:
+            named = names_in(events.filter(found))
+            objects = [n for n in named if any(patterns.covers(p, n) for p in match.objects)]
+            further = pl.col("more_objects").list.eval(pl.element().is_in(objects)).list.any()
+            found &= pl.col("object").is_in(objects) | further
+        return found
 
 
 def _gap(match: Match, coverage: Coverage, context: Context) -> Gap | None:

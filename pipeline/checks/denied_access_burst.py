@@ -8,6 +8,7 @@ from pipeline.catalog.context import Context
 from pipeline.checks.common import check, windows
 from pipeline.checks.common.activity import Activity
 from pipeline.checks.common.check import Check, Gap
+from pipeline.checks.common.summary import Selection
 from pipeline.coverage.events import Coverage
 from pipeline.model.cases import Case
 from pipeline.model.events import BROWSE, DENIED
@@ -16,14 +17,20 @@ from pipeline.model.times import parse_minutes
 from pipeline.model.wording import times
 
 NAME = "denied_access_burst"
+_DENIALS = Selection(
+    lambda *_: pl.all_horizontal(
+        pl.col("outcome") == DENIED,
+        pl.col("access") != BROWSE,
+        # Requests that name nobody come from any number of people.
+        pl.col("principal") != UNKNOWN_PRINCIPAL,
+    )
+)
 
 
 def find(activity: Activity) -> Iterator[Case]:
     limit = activity.policy.checks.denied_access_burst
     window = parse_minutes(limit.window)
-    # Requests that name nobody come from any number of people.
-    denials = activity.events.filter(pl.col("principal") != UNKNOWN_PRINCIPAL, outcome=DENIED)
-    denials = denials.filter(pl.col("access") != BROWSE)
+    denials = activity.select(_DENIALS)
     for burst in windows.over_limit(denials, limit.denials, window, activity.first_day):
         yield Case(
             **burst,
@@ -44,4 +51,4 @@ def gap(coverage: Coverage, context: Context) -> Gap | None:
     return check.no_status_codes(coverage)
 
 
-CHECK = Check(NAME, "medium", gap, on_activity=find)
+CHECK = Check(NAME, "medium", gap, on_activity=find, needs=(_DENIALS,))

@@ -1,7 +1,7 @@
 """Unusual sensitive reads or downloads shortly before an account was closed, or activity after."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -9,10 +9,11 @@ import polars as pl
 from pipeline.catalog.accounts import ACTIVE, DELETED, Closure, closures
 from pipeline.catalog.context import Context
 from pipeline.checks.common import check, last_days
-from pipeline.checks.common.activity import Activity
+from pipeline.checks.common.activity import Activity, TimeSpan
 from pipeline.checks.common.check import Check, Gap
 from pipeline.checks.common.history import History
 from pipeline.checks.common.last_days import LAST_DAYS, Sign
+from pipeline.checks.common.summary import Tally
 from pipeline.coverage.events import Coverage
 from pipeline.coverage.exports import Export
 from pipeline.model.cases import EVIDENCE_IDS, Case, Severity
@@ -36,28 +37,26 @@ _ENDINGS = (
 _USED_DAYS = 30
 _WORKSPACES, _TABLES, _IDS = 50, 20, 5
 _TIME, _WORKSPACE = pl.col("time_us"), pl.col("workspace_id")
+_IS_DEED = (pl.col("principal") != UNKNOWN_PRINCIPAL) & ~pl.col("action").is_in(_ENDINGS)
+_DEEDS = Tally(
+    lambda _: _IS_DEED,
+    (_WORKSPACE, (pl.col("outcome") == OK).alias("is_ok")),
+    ("first_us", "last_us"),
+)
 
 
 def summarise(activity: Activity) -> Iterator[DayNote]:
     """Where each person was active, and what anybody did while their account was closed."""
     context = activity.read_context.context
-    events = activity.events.select(
-        "principal", "day", "time_us", "event_id", "action", "access", "outcome", "workspace_id"
-    ).filter(
-        pl.col("day") >= activity.first_day,
-        pl.col("principal") != UNKNOWN_PRINCIPAL,
-        ~pl.col("action").is_in(_ENDINGS),
-    )
+    deeds = decoded(activity.tally(_DEEDS).filter(pl.col("day") >= activity.first_day))
     notes: defaultdict[tuple[str, int], dict[str, Any]] = defaultdict(dict)
-    used = events.filter(outcome=OK).select("principal", "day", "workspace_id").unique()
-    used = decoded(used).group_by("principal", "day").agg(_WORKSPACE.drop_nulls().sort())
+    used = deeds.filter("is_ok").group_by("principal", "day").agg(_WORKSPACE.drop_nulls().sort())
     for principal, day, workspaces in used.iter_rows():
         if not is_uuid(principal):
             notes[principal, day]["workspaces"] = workspaces[:_WORKSPACES]
-    names = events["principal"].unique()
+    names = deeds["principal"].unique()
     closed = {name: found for name in names if (found := closures(context.about("account", name)))}
-    theirs = decoded(events.filter(pl.col("principal").is_in(list(closed))))
-    for (principal,), own in theirs.sort("time_us", "event_id").group_by("principal"):
+    for (principal,), own in _while_closed(activity, deeds, closed):
         for closure in closed[principal]:
             for day, after in _after(activity, principal, closure, own):
                 note = notes[principal, day]
@@ -65,6 +64,23 @@ def summarise(activity: Activity) -> Iterator[DayNote]:
                 note["count"] = note.get("count", 0) + after["count"] + after["refused"]
     for (principal, day), data in notes.items():
         yield DayNote(kind=NAME, principal=principal, day=day, data=data)
+
+
+def _while_closed(
+    activity: Activity, deeds: pl.DataFrame, closed: dict[str, list[Closure]]
+) -> Iterable[tuple[tuple[Any, ...], pl.DataFrame]]:
+    """By principal and in order of time, at least what was done while an account was closed."""
+    if not closed:
+        return ()
+    spans: dict[str, TimeSpan] = {}
+    theirs = deeds.filter(pl.col("principal").is_in(list(closed))).group_by("principal")
+    for name, first_us, last_us in theirs.agg(pl.min("first_us"), pl.max("last_us")).iter_rows():
+        if met := [c for c in closed[name] if c.closed_by_us <= last_us and first_us <= c.end_us]:
+            since_us = max(first_us, min(closure.closed_by_us for closure in met))
+            spans[name] = since_us, max(closure.end_us for closure in met)
+    columns = ("event_id", "action", "access", "outcome", "workspace_id")
+    events = decoded(activity.events_during(spans, _IS_DEED, columns))
+    return events.sort("time_us", "event_id").group_by("principal")
 
 
 def _key(closure: Closure) -> str:
@@ -288,6 +304,7 @@ CHECK = Check(
     gap,
     on_history=find,
     summarise=summarise,
+    needs=(_DEEDS,),
     is_news_since=is_news_since,
     severity_of=lambda details: details.get("level"),
 )

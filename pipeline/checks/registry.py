@@ -11,12 +11,13 @@ import polars as pl
 
 from pipeline.catalog.context import Context
 from pipeline.checks import admin_granted, custom, source_silent
-from pipeline.checks.common.activity import Activity
+from pipeline.checks.common.activity import SHARED_NEEDS, Activity
 from pipeline.checks.common.check import Check
 from pipeline.checks.common.failures import CheckFailure, attempt, judge_isolated
 from pipeline.checks.common.history import History
 from pipeline.checks.common.pipelines import PipelineState
 from pipeline.checks.common.read_context import ReadContext
+from pipeline.checks.common.summary import Need
 from pipeline.model.cases import Case
 from pipeline.model.day_notes import DayNote
 from pipeline.model.names import is_internal
@@ -43,6 +44,15 @@ def checks_of(policy: Policy) -> dict[str, Check]:
     return CHECKS | {own.name: custom.check_for(own) for own in policy.custom_checks}
 
 
+def needs_of(policy: Policy) -> list[Need]:
+    """What a summary must hold for this policy's checks."""
+    needs: list[Need] = [*SHARED_NEEDS]
+    for name, check in checks_of(policy).items():
+        if policy.settings_of(name).enabled or check.shares_notes:
+            needs += check.needs
+    return needs
+
+
 class Judged(NamedTuple):
     """What some checks found. A check that raises gives failures, and the other checks go on."""
 
@@ -53,10 +63,14 @@ class Judged(NamedTuple):
 
 def judge_activity(events: pl.DataFrame, read_context: ReadContext, first_day: int) -> Judged:
     """All cases and notes from `first_day` on. `Activity` says what the events must hold."""
-    judged = Judged([], [], [])
     if events.is_empty():
-        return judged
-    activity = Activity(events, read_context, first_day)
+        return Judged([], [], [])
+    return run_checks(Activity(events, read_context, first_day))
+
+
+def run_checks(activity: Activity) -> Judged:
+    """All cases and notes of an activity, but for those on read volume."""
+    judged, read_context = Judged([], [], []), activity.read_context
     for name, check in checks_of(read_context.policy).items():
         is_enabled = read_context.policy.settings_of(name).enabled
         if check.summarise and (is_enabled or check.shares_notes):

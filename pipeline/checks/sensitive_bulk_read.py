@@ -8,7 +8,7 @@ import polars as pl
 
 from pipeline.catalog.context import Context
 from pipeline.checks.common import check, habits
-from pipeline.checks.common.activity import Activity
+from pipeline.checks.common.activity import STATEMENTS, Activity
 from pipeline.checks.common.check import Check, Gap
 from pipeline.checks.common.history import History
 from pipeline.coverage.events import LEARNED_DAYS, Coverage
@@ -38,7 +38,7 @@ _SOURCE = ("sources", STATEMENT)
 
 def summarise(activity: Activity) -> Iterator[DayNote]:
     is_judged = pl.col("day") >= activity.first_day
-    ran = activity.events.filter(IS_STATEMENT, is_judged).select(_DAY).unique()
+    ran = activity.select(STATEMENTS).filter(IS_STATEMENT, is_judged).select(_DAY).unique()
     days: dict[Any, dict[str, Any]] = {key: {_SOURCE[0]: [STATEMENT]} for key in ran.iter_rows()}
     for data in _totals(activity, activity.sensitive_results.filter(is_judged, _ROWS > 0)):
         days.setdefault((data.pop("principal"), data.pop("day")), {}).update(data)

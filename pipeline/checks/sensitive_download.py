@@ -9,7 +9,7 @@ from pipeline.checks import sensitive_access_burst
 from pipeline.checks.common import check, habits
 from pipeline.checks.common.activity import Activity
 from pipeline.checks.common.check import Check, Gap
-from pipeline.checks.common.downloads import Download, sensitive_downloads
+from pipeline.checks.common.downloads import DOWNLOADED, Download, sensitive_downloads
 from pipeline.checks.common.history import History
 from pipeline.coverage.events import LEARNED_DAYS, Coverage
 from pipeline.coverage.exports import Export
@@ -164,6 +164,7 @@ CHECK = Check(
     "high",
     gap,
     summarise=summarise,
+    needs=(DOWNLOADED,),
     shares_notes=True,
     on_history=find,
     severity_of=severity_of,

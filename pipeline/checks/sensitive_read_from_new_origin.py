@@ -16,6 +16,7 @@ from pipeline.checks.common.habits import HOUR_US
 from pipeline.checks.common.history import History
 from pipeline.checks.common.origin_notes import (
     INSIDE,
+    NEEDS,
     SESSION_US,
     TOKEN,
     OriginDay,
@@ -275,6 +276,7 @@ CHECK = Check(
     gap,
     on_history=find,
     summarise=summarise,
+    needs=NEEDS,
     without_traits=lambda _: {},
     severity_of=lambda details: details.get("level"),
 )

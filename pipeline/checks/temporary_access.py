@@ -9,7 +9,13 @@ import polars as pl
 
 from pipeline.catalog.context import Context
 from pipeline.checks.common import check, hidden_changes
-from pipeline.checks.common.activity import Activity, once_each, reader_of, reading_details
+from pipeline.checks.common.activity import (
+    ACTIVE_DAYS,
+    Activity,
+    once_each,
+    reader_of,
+    reading_details,
+)
 from pipeline.checks.common.brief_access import (
     KINDS,
     PROTECTIONS,
@@ -47,7 +53,7 @@ def find(activity: Activity) -> Iterator[Case]:
     if untaggings := _untaggings_during(activity):
         # Without the tag these reads are not sensitive, so they are resolved as if it had stayed.
         untagging = activity.read_context.brief_untagging
-        kept = Activity(activity.events, ReadContext(untagging.with_tags_kept), activity.first_day)
+        kept = activity.under(ReadContext(untagging.with_tags_kept))
         parts.append(_untagged_reads(kept, untagging, untaggings, numbers))
         activity = kept
     if not parts:
@@ -81,13 +87,16 @@ def _merged(parts: list[pl.DataFrame]) -> pl.DataFrame:
 
 def _untaggings_during(activity: Activity) -> list[Untagging]:
     found = activity.read_context.brief_untagging.found
-    if not found or activity.events.is_empty():
+    if not found:
         return []
-    times = activity.events["time_us"].sort()
+    active = activity.tally(ACTIVE_DAYS).filter(pl.col("day") >= activity.first_day)
+    days = active.group_by("day").agg(pl.col("first_us").min(), pl.col("last_us").max()).rows()
     return [
         each
         for each in found
-        if times.search_sorted(each.period.start_us) < times.search_sorted(each.period.end_us)
+        if any(
+            each.period.start_us <= last and first < each.period.end_us for _, first, last in days
+        )
     ]
 
 

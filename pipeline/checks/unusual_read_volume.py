@@ -3,20 +3,34 @@
 `pipeline.baseline` makes its cases, in two stages, and calls `over_limit` here for the limit.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+
+import polars as pl
 
 from pipeline.catalog.context import Context
 from pipeline.checks.common import check, windows
-from pipeline.checks.common.activity import Activity
+from pipeline.checks.common.activity import READS_BY_MINUTE, Activity, TimeSpan
 from pipeline.checks.common.check import Check, Gap
 from pipeline.coverage.events import LEARNED_DAYS, Coverage
 from pipeline.coverage.exports import Export
 from pipeline.model.cases import Case
-from pipeline.model.times import parse_minutes
+from pipeline.model.times import MINUTE_US, parse_minutes
 from pipeline.model.wording import counted
-from pipeline.sensitivity.reads import read_details
+from pipeline.sensitivity.reads import is_volume, read_details
 
 NAME = "unusual_read_volume"
+
+
+def reads_by_minute(activity: Activity) -> pl.DataFrame:
+    """The `events` that count towards read volume, by `principal`, `day` and `minute`."""
+    return activity.tally(READS_BY_MINUTE).filter(~pl.col("is_browsing"))
+
+
+def reads_in(activity: Activity, minutes: Mapping[str, TimeSpan]) -> pl.DataFrame:
+    """The reads themselves, of some principals from a first to a last minute each."""
+    spans = {name: (a * MINUTE_US, (b + 1) * MINUTE_US - 1) for name, (a, b) in minutes.items()}
+    columns = ("event_id", "action", "object", "more_objects")
+    return activity.events_during(spans, is_volume(activity.policy), columns)
 
 
 def over_limit(activity: Activity) -> Iterator[Case]:
@@ -24,7 +38,15 @@ def over_limit(activity: Activity) -> Iterator[Case]:
     if limit is None:
         return
     window = parse_minutes(limit.window)
-    for burst in windows.over_limit(activity.reads, limit.reads, window, activity.first_day):
+    minutes = reads_by_minute(activity)
+    minutes = minutes.filter(pl.col("events").sum().over("principal") > limit.reads)
+    firing = windows.totals_of_minutes(minutes, window).filter(pl.col("total") > limit.reads)
+    if firing.is_empty():
+        return
+    minute = pl.col("minute")
+    ends = firing.group_by("principal").agg(first=minute.min() - window + 1, last=minute.max())
+    reads = reads_in(activity, {name: (first, last) for name, first, last in ends.iter_rows()})
+    for burst in windows.bursts(reads, firing, window, activity.first_day):
         yield Case(
             **burst,
             check=NAME,

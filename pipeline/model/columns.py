@@ -58,6 +58,15 @@ def decoded(events: pl.DataFrame) -> pl.DataFrame:
     return events.with_columns(pl.col(pl.Categorical).cast(pl.String))
 
 
+def to_codes(events: pl.DataFrame) -> pl.DataFrame:
+    """The bare numbers of a coded frame, which `from_codes` turns back while the codes last."""
+    return events.with_columns(pl.col(pl.Categorical).to_physical())
+
+
+def from_codes(events: pl.DataFrame, codes: pl.Categorical) -> pl.DataFrame:
+    return events.with_columns(pl.col(name).cat.to(codes) for name in _NAMES if name in events)
+
+
 def numbering(names: pl.Series, number_of: Callable[[str], int]) -> Numbering:
     """Map a coded column, or any part of it, to numbers.
 

@@ -5,6 +5,7 @@ from typing import Final
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from pipeline.model.times import MINUTE_US
 
@@ -128,11 +129,17 @@ def latest_possible_us(events: pl.DataFrame, received_us: int) -> int | None:
     return int(possible.max()) if possible.size else None
 
 
+def identity_hashes(events: pl.DataFrame) -> NDArray[np.uint64]:
+    """A number for each event, which is the same for duplicates. It holds for one process only."""
+    times = events["event_time"].to_physical().to_numpy().view(np.uint64)
+    hashes: NDArray[np.uint64] = events["event_id"].hash().to_numpy() + times
+    return hashes
+
+
 def without_duplicates(events: pl.DataFrame) -> pl.DataFrame:
     """The events without duplicates. The first of two is kept."""
-    # Equal events hash alike, and sorting numbers is far quicker than comparing texts.
-    times = events["event_time"].to_physical().to_numpy().view(np.uint64)
-    hashes = np.sort(events["event_id"].hash().to_numpy() + times)
+    # Sorting numbers is far quicker than comparing texts.
+    hashes = np.sort(identity_hashes(events))
     if (hashes[1:] != hashes[:-1]).all():
         return events
     return events.filter(pl.struct(IDENTITY).is_first_distinct())
@@ -180,4 +187,4 @@ def _null(name: str, kind: pl.DataType) -> pl.Series:
 
 def without_empty_columns(events: pl.DataFrame) -> pl.DataFrame:
     """Drop the RARE_COLUMNS that have no value. `in_schema` puts them back."""
-    return events.drop(name for name in RARE_COLUMNS if not events[name].count())
+    return events.drop(name for name in RARE_COLUMNS if name in events and not events[name].count())

@@ -215,11 +215,17 @@ def rolling_reads(
 
     Every window ends with the minute that holds `end_us`.
     """
-    age = end_us // MINUTE_US - MINUTE
+    reads = events.filter(is_read(policy)).select("principal", minute=MINUTE, events=1)
+    return rolling_sums(reads, windows, end_us)
+
+
+def rolling_sums(reads: pl.LazyFrame, windows: Sequence[int], end_us: int) -> pl.DataFrame:
+    """As `rolling_reads`, from the number of `events` of each `principal` in each `minute`."""
+    age, count = end_us // MINUTE_US - pl.col("minute"), pl.col("events").cast(pl.Int64)
     return (
-        events.filter(is_read(policy) & age.is_between(0, max(windows) - 1))
+        reads.filter(age.is_between(0, max(windows) - 1))
         .group_by("principal")
-        .agg((age < minutes).sum().alias(format_minutes(minutes)) for minutes in windows)
+        .agg(count.filter(age < each).sum().alias(format_minutes(each)) for each in windows)
         .sort("principal")
         .collect()
     )

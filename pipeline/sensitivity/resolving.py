@@ -67,8 +67,7 @@ def resolve_reads(
     """
     is_wanted = may_be_read(context.policy)
     if about:
-        named = events["object"].unique().drop_nulls().cast(pl.String).to_list()
-        bearing = names_bearing_on(named, context, about)
+        bearing = names_bearing_on(names_in(events), context, about)
         is_wanted &= _OBJECT.is_in(bearing) | pl.col("more_objects").is_not_null()
     reads = by_object(decoded(events.filter(is_wanted))).with_columns(
         pl.col("metastore_id").fill_null(""),
@@ -87,6 +86,14 @@ def resolve_reads(
     kept = list(about(found.unique().drop_nulls().to_list()))
     may_be = pl.col("may_be").list.eval(pl.element().is_in(kept)).list.any()
     return reads.filter(_OBJECT.is_in(kept) | may_be)
+
+
+def names_in(events: pl.DataFrame) -> set[str]:
+    """Every object that the events name."""
+    named = set(events["object"].unique().drop_nulls().cast(pl.String))
+    if events["more_objects"].count():
+        named.update(events["more_objects"].explode().unique().drop_nulls())
+    return named
 
 
 def names_bearing_on(named: Collection[str], context: Context, about: About) -> list[str]:

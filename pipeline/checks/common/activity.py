@@ -1,55 +1,152 @@
 """What a check on activity is given: some principals' events, and shared selections of them."""
 
-from collections.abc import Collection, Iterator
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, Final, Protocol
 
+import numpy as np
 import polars as pl
 
 from pipeline.checks.common.read_context import ReadContext
+from pipeline.checks.common.summary import Need, Selection, Tally, with_times
+from pipeline.model.attribution import SHARING_READS
 from pipeline.model.cases import EVIDENCE_IDS
 from pipeline.model.columns import coded
-from pipeline.model.events import IS_LINEAGE, OK, TIME_US
+from pipeline.model.events import BROWSE, CHECK_SCHEMA, IS_LINEAGE, OK
 from pipeline.model.names import SYSTEM_USERS
-from pipeline.model.times import DAY_US, MINUTE_US
+from pipeline.model.times import ALWAYS, NEVER
+from pipeline.policy.schema import Policy
 from pipeline.sensitivity.paths import Path
-from pipeline.sensitivity.reads import IS_DATA, is_volume, read_details, with_rules
-from pipeline.sensitivity.resolving import resolve_reads
-from pipeline.sensitivity.results import results_of
+from pipeline.sensitivity.reads import IS_DATA, is_read, is_volume, read_details, with_rules
+from pipeline.sensitivity.resolving import may_be_read, names_bearing_on, names_in, resolve_reads
+from pipeline.sensitivity.results import IS_OF_STATEMENT, results_of
 from pipeline.sensitivity.returned_rows import RETURNED, with_returned
 
 _MAY_BE = pl.col("may_be")
 _NAMED = 5
+# The first and the last moment.
+TimeSpan = tuple[int, int]
+
+
+def is_plain_read(policy: Policy) -> pl.Expr:
+    """Whether an event is a read that bears only on the one object that it names, as most are."""
+    is_unusual = pl.any_horizontal(pl.col("more_objects", "rows", "bytes").is_not_null())
+    return is_volume(policy) & ~is_unusual & ~pl.col("action").is_in(SHARING_READS)
+
+
+EVERY_EVENT: Final = Selection(lambda *_: pl.lit(True))
+# Reads that name several objects or give a size, shares' reads, downloads and lineage rows.
+OTHER_READS: Final = Selection(
+    lambda _, policy: may_be_read(policy) & (pl.col("outcome") == OK) & ~is_plain_read(policy)
+)
+# Query history, and the lineage rows that tie it to tables.
+STATEMENTS: Final = Selection(
+    lambda *_: IS_OF_STATEMENT | (IS_LINEAGE & pl.col("statement_id").is_not_null())
+)
+ACTIVE_DAYS: Final = Tally(lambda _: pl.lit(True), (), ("events", "first_us", "last_us"))
+READS_BY_MINUTE: Final = Tally(
+    is_read, (pl.col("minute"), (pl.col("access") == BROWSE).alias("is_browsing")), ("events",)
+)
+READS_BY_OBJECT: Final = Tally(is_volume, (pl.col("object"),), ("first_us",))
+# What `Activity` itself and the rolling counts need, whichever checks are enabled.
+SHARED_NEEDS: Final = (OTHER_READS, STATEMENTS, ACTIVE_DAYS, READS_BY_MINUTE, READS_BY_OBJECT)
+
+
+class Summarised(Protocol):
+    """Events that are held as a summary. Its frames have the codes of the activity's own."""
+
+    def rows(self, need: Need) -> pl.DataFrame | None:
+        """As `Summary.rows`."""
+
+    def reads_of(self, objects: Collection[str]) -> pl.DataFrame | None:
+        """The plain reads of these objects, and perhaps of others."""
+
+    def during(
+        self, spans: Mapping[str, TimeSpan], where: pl.Expr, columns: Sequence[str]
+    ) -> Iterator[pl.DataFrame]:
+        """As `Activity.events_during`, without the added columns."""
+
+    def only(self, principals: Collection[str]) -> "Summarised": ...
 
 
 class Activity:
     """Events without duplicates, for the days from `first_day` on and the lookback before them.
 
     Checks give cases only for those days, and may assume that no event of these principals is
-    missing. Frames here add `time_us`, `minute` and `day` to the event's own columns. Names are
-    coded, as `pipeline.model.columns` describes, except in resolved reads. The events of
-    `System-User`, which is Databricks' own upkeep, are left out.
+    missing, though most may be `summarised`. Frames of events add `time_us`, `minute` and `day` to
+    the event's own columns. Names are coded, as `pipeline.model.columns` describes, except in
+    resolved reads. The events of `System-User`, which is Databricks' own upkeep, are left out.
     """
 
-    def __init__(self, events: pl.DataFrame, read_context: ReadContext, first_day: int) -> None:
-        events = coded(events)
-        if (is_upkeep := events["principal"].is_in(SYSTEM_USERS)).any():
-            events = events.filter(~is_upkeep)
-        self.events = events.with_columns(
-            time_us=TIME_US, minute=TIME_US // MINUTE_US, day=TIME_US // DAY_US
-        )
+    def __init__(
+        self,
+        events: pl.DataFrame,
+        read_context: ReadContext,
+        first_day: int,
+        summarised: Summarised | None = None,
+    ) -> None:
+        self._whole = with_times(_without_upkeep(coded(events)))
+        self._summarised = summarised
+        self._found: dict[Need, pl.DataFrame] = {}
         self.read_context = read_context
         self.policy = read_context.policy
         self.first_day = first_day
 
-    @cached_property
-    def reads(self) -> pl.DataFrame:
-        """The reads that count towards read volume, with only the columns that this needs."""
-        unused = (
-            *("event_time", "outcome", "metastore_id", "access", "run_by"),
-            *("source_ip", "user_agent", "statement_id", "duration_us", "workspace_id"),
-        )
-        return self.events.drop(unused).filter(self.events.select(is_volume(self.policy))[:, 0])
+    @property
+    def events(self) -> pl.DataFrame:
+        """Every event. Agents then keep them all in memory, which `select` and `tally` avoid."""
+        return self.select(EVERY_EVENT)
+
+    def select(self, selection: Selection) -> pl.DataFrame:
+        """The selected events, in no order."""
+        if selection not in self._found:
+            older = self._summarised.rows(selection) if self._summarised else None
+            self._found[selection] = self._joined(selection.of(self._whole, self.policy), older)
+        return self._found[selection]
+
+    def tally(self, tally: Tally) -> pl.DataFrame:
+        """The tally's rows, in no order. Those before `first_day` count at least the lookback."""
+        if tally not in self._found:
+            found = tally.of(self._whole, self.policy)
+            if self._summarised and (older := self._summarised.rows(tally)) is not None:
+                found = tally.merged(pl.concat([found, _without_upkeep(older)]))
+            self._found[tally] = found
+        return self._found[tally]
+
+    def events_during(
+        self,
+        spans: Mapping[str, TimeSpan],
+        where: pl.Expr | None = None,
+        columns: Sequence[str] = tuple(CHECK_SCHEMA),
+    ) -> pl.DataFrame:
+        """Some principals' events, each within a span of its own, in no order.
+
+        Those that are summarised are read from disk, so use it only for what a summary has shown to
+        matter. `where` sees the event's own columns.
+        """
+        spans = {name: span for name, span in spans.items() if name not in SYSTEM_USERS}
+        columns = list(dict.fromkeys(("event_time", "principal", *columns)))
+        where = pl.lit(True) if where is None else where
+        is_within = within(spans, self._whole.schema["principal"])
+        found = [self._whole.filter(is_within(self._whole), where)[columns]]
+        if self._summarised and spans:
+            found += self._summarised.during(spans, where, columns)
+        return with_times(pl.concat(found, rechunk=True))
+
+    def only(self, principals: Collection[str]) -> "Activity":
+        events = self._whole.filter(pl.col("principal").is_in(list(principals)))
+        older = self._summarised and self._summarised.only(principals)
+        return Activity(events, self.read_context, self.first_day, older)
+
+    def under(self, read_context: ReadContext) -> "Activity":
+        """The same events under other facts. The policy must be the same."""
+        return Activity(self._whole, read_context, self.first_day, self._summarised)
+
+    def _joined(self, events: pl.DataFrame, older: pl.DataFrame | None) -> pl.DataFrame:
+        if older is None or older.is_empty():
+            return events
+        older = with_times(_without_upkeep(older))
+        return pl.concat([events, older], how="diagonal", rechunk=True)
 
     @cached_property
     def sensitive_reads(self) -> pl.DataFrame:
@@ -85,15 +182,20 @@ class Activity:
 
     @cached_property
     def _results(self) -> pl.DataFrame:
-        return results_of(self.events, self._resolved, self.read_context.context, self._sensitive)
-
-    def _sensitive(self, named: Collection[str]) -> list[str]:
-        return self.read_context.sensitivity.ever_holding((name, "") for name in named)
+        context, about = self.read_context.context, partial(_sensitive, self.read_context)
+        return results_of(self.select(STATEMENTS), self._resolved, context, about)
 
     @cached_property
     def _resolved(self) -> pl.DataFrame:
-        events = self.events if self.policy.sensitive else self.events.clear()
-        return resolve_reads(events, self.read_context.context, self._sensitive).filter(outcome=OK)
+        context, about = self.read_context.context, partial(_sensitive, self.read_context)
+        if not self.policy.sensitive:
+            return resolve_reads(self._whole.clear(), context, about)
+        others = self.select(OTHER_READS)
+        read = self.tally(READS_BY_OBJECT)["object"].unique().drop_nulls().cast(pl.String)
+        notable = notable_objects(names_in(others).union(read), self.read_context)
+        older = self._summarised.reads_of(notable) if self._summarised else None
+        plain = self._whole.filter(is_plain_read(self.policy), pl.col("object").is_in(notable))
+        return resolve_reads(pl.concat([others, self._joined(plain, older)]), context, about)
 
     def cases_by_object(self, hits: pl.DataFrame, **more: pl.Expr) -> Iterator[dict[str, Any]]:
         """Sum up events by principal, object and day: the fields of a Case, and those asked for.
@@ -135,6 +237,38 @@ class Activity:
         return self.read_context.sensitivity.source_path(
             found["rules"], found["object"], found["metastore_id"], found["first_us"]
         )
+
+
+def notable_objects(named: Collection[str], read_context: ReadContext) -> list[str]:
+    """Of these objects and those beneath their views, all whose reads bear on sensitive data."""
+    if not read_context.policy.sensitive:
+        return []
+    return names_bearing_on(named, read_context.context, partial(_sensitive, read_context))
+
+
+def _sensitive(read_context: ReadContext, named: Collection[str]) -> list[str]:
+    return read_context.sensitivity.ever_holding((name, "") for name in named)
+
+
+def _without_upkeep(rows: pl.DataFrame) -> pl.DataFrame:
+    is_upkeep = rows["principal"].is_in(SYSTEM_USERS)
+    return rows.filter(~is_upkeep) if is_upkeep.any() else rows
+
+
+def within(
+    spans: Mapping[str, TimeSpan], codes: pl.DataType
+) -> Callable[[pl.DataFrame], pl.Series]:
+    """A test of whether each event with these codes lies in its principal's span."""
+    named = pl.Series(list(spans), dtype=codes).to_physical().to_numpy()
+    table = np.full((2, int(named.max(initial=0)) + 2), [[NEVER], [ALWAYS]], np.int64)
+    table[:, named] = np.array(list(spans.values()), np.int64).reshape(-1, 2).T
+
+    def is_within(events: pl.DataFrame) -> pl.Series:
+        first_us, last_us = table.take(events["principal"].to_physical().to_numpy(), 1, mode="clip")
+        times = events["event_time"].to_physical().to_numpy()
+        return pl.Series((first_us <= times) & (times <= last_us))
+
+    return is_within
 
 
 def tell_metastores_apart(events: pl.DataFrame, *keys: str) -> pl.DataFrame:

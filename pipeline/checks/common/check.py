@@ -11,6 +11,7 @@ from pipeline.checks.common.activity import Activity
 from pipeline.checks.common.failures import CheckFailure, attempt
 from pipeline.checks.common.history import History
 from pipeline.checks.common.pipelines import PipelineState
+from pipeline.checks.common.summary import Need
 from pipeline.coverage.blind_spots import blind_spots
 from pipeline.coverage.events import Coverage
 from pipeline.coverage.exports import Export
@@ -55,6 +56,9 @@ class Check:
     on_history: Callable[[History], Iterable[Case]] | None = None
     # Runs where `on_activity` would, and gives the notes: one at most for a principal and a day.
     summarise: Callable[[Activity], Iterable[DayNote]] | None = None
+    # What those two `select` and `tally`, so that agents gather it as events come. Anything else
+    # that they ask for is right too, but is first read back from disk.
+    needs: tuple[Need, ...] = ()
     # Whether other checks read its notes, which are then written even while it is disabled.
     shares_notes: bool = False
     # How many days after a case's own can still change it.

@@ -8,11 +8,12 @@ a result in between, the download may be of that one, so its rows are unknown.
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import polars as pl
 
-from pipeline.checks.common.activity import Activity
+from pipeline.checks.common.activity import STATEMENTS, Activity
+from pipeline.checks.common.summary import Selection
 from pipeline.model.attribution import DOWNLOADS, IS_DOWNLOAD, SHARING_READS
 from pipeline.model.columns import decoded
 from pipeline.model.events import OK, STATEMENT
@@ -24,6 +25,7 @@ _EVENT = ["principal", "time_us", "event_id"]
 # The credentials of one query come in a rush.
 _AT_ONCE_US = 5_000_000
 _EARLIER_QUERIES = 100
+DOWNLOADED: Final = Selection(lambda *_: IS_DOWNLOAD & (pl.col("outcome") == OK))
 
 
 class Query(NamedTuple):
@@ -51,7 +53,7 @@ class Download(NamedTuple):
 
 def sensitive_downloads(activity: Activity) -> Iterator[Download]:
     """Each principal's come in order of time."""
-    events = activity.events.filter(IS_DOWNLOAD, activity.first_day <= _DAY, outcome=OK)
+    events = activity.select(DOWNLOADED).filter(activity.first_day <= _DAY)
     if events.is_empty() or not activity.policy.sensitive:
         return
     events, read_context = decoded(events), activity.read_context
@@ -80,7 +82,7 @@ def sensitive_downloads(activity: Activity) -> Iterator[Download]:
 
 def _result_times(activity: Activity, principals: list[str]) -> dict[str, list[int]]:
     """When each principal began the statements that gave rows, of any table."""
-    statements = activity.events.filter(
+    statements = activity.select(STATEMENTS).filter(
         _ACTION == STATEMENT, pl.col("rows") > 0, pl.col("principal").is_in(principals)
     )
     return dict(statements.group_by("principal").agg(_TIME.sort()).iter_rows())
@@ -91,10 +93,8 @@ def _queries_before(
 ) -> dict[tuple[str, int], list[Query]]:
     """The evening before a day, by the lookback alone, since repair sees no more of it."""
     start_us, read_context = day * DAY_US, activity.read_context
-    events = activity.events.filter(
-        _TIME.is_between(start_us - read_context.lookback_us, start_us - 1),
-        pl.col("principal").is_in(principals),
-    )
+    evening = start_us - read_context.lookback_us, start_us - 1
+    events = activity.events_during(dict.fromkeys(principals, evening))
     days = pl.DataFrame({"principal": principals, "day": pl.Series([day - 1] * len(principals))})
     return _queries(Activity(events, read_context, day - 1), days) if events.height else {}
 

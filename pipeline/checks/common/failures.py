@@ -11,7 +11,7 @@ from typing import Final, TypeVar
 import polars as pl
 from pydantic import BaseModel
 
-from pipeline.checks.common.activity import Activity
+from pipeline.checks.common.activity import ACTIVE_DAYS, Activity
 from pipeline.model.times import DAY_US
 
 log = logging.getLogger(__name__)
@@ -83,23 +83,25 @@ def judge_isolated(
 
 
 def _split(activity: Activity, needs_all_days: bool) -> list[Activity]:
-    events, read_context, first_day = activity.events, activity.read_context, activity.first_day
-    names = events["principal"].unique().cast(pl.String).sort().to_list()
+    active, read_context = _judged_days(activity), activity.read_context
+    names = activity.tally(ACTIVE_DAYS)["principal"].unique().cast(pl.String).sort().to_list()
     if len(names) > 1:
-        is_first = pl.col("principal").is_in(names[: len(names) // 2])
-        return [
-            Activity(events.filter(half), read_context, first_day) for half in (is_first, ~is_first)
-        ]
-    days = [] if needs_all_days else [day for day in events["day"].unique() if day >= first_day]
-    spans = {day: (day * DAY_US - read_context.lookback_us, (day + 1) * DAY_US - 1) for day in days}
-    return [
-        Activity(events.filter(pl.col("time_us").is_between(*span)), read_context, day)
-        for day, span in sorted(spans.items())
-    ]
+        return [activity.only(names[: len(names) // 2]), activity.only(names[len(names) // 2 :])]
+    if needs_all_days or active.height < 2:
+        return []
+    spans = {
+        day: {name: (day * DAY_US - read_context.lookback_us, (day + 1) * DAY_US - 1)}
+        for name, day in active.sort("day").iter_rows()
+    }
+    return [Activity(activity.events_during(s), read_context, day) for day, s in spans.items()]
 
 
 def _for_each_day(failure: CheckFailure, activity: Activity) -> Iterator[CheckFailure]:
-    judged = activity.events.filter(pl.col("day") >= activity.first_day)
-    names = judged.group_by("day").agg(pl.col("principal").unique().cast(pl.String).sort())
+    names = _judged_days(activity).group_by("day").agg(pl.col("principal").sort())
     for day, principals in names.iter_rows():
         yield failure.model_copy(update={"day": day, "principals": principals})
+
+
+def _judged_days(activity: Activity) -> pl.DataFrame:
+    active = activity.tally(ACTIVE_DAYS).filter(pl.col("day") >= activity.first_day)
+    return active.select(pl.col("principal").cast(pl.String), "day")

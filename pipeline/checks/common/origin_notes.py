@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from pipeline.checks.common.activity import Activity
 from pipeline.checks.common.habits import HOUR_US
+from pipeline.checks.common.summary import Selection, Tally
 from pipeline.model import origins
 from pipeline.model.audit_fields import TOKEN_CREATIONS
 from pipeline.model.columns import decoded
@@ -29,6 +30,24 @@ _NETWORKS, _NETWORKS_PER_CLIENT, _TABLES, _IDS, _TOKENS = 32, 8, 20, 5, 3
 _DAY = ["principal", "day"]
 _LOGGED = ["source_ip", "user_agent"]
 _TIME, _NETWORK = pl.col("time_us"), pl.col("network")
+# Work that somebody else started has their address, and a refused request may be anybody's.
+_IS_OWN = pl.all_horizontal(
+    pl.col("outcome") == OK, pl.col("run_by").is_null(), pl.col("principal") != UNKNOWN_PRINCIPAL
+)
+_HAS_ORIGIN = _IS_OWN & pl.col("source_ip").is_not_null()
+_IS_LOGIN = (pl.col("action") == "tokenLogin").alias("is_token_login")
+_IS_OTHER = (pl.col("access") == OTHER).alias("is_other")
+_SHIFT = (_TIME // SESSION_US).alias("shift")
+_TOKENS_MADE = Selection(lambda *_: _IS_OWN & pl.col("action").is_in(TOKEN_CREATIONS))
+# The first and last event from each origin in each third of a day. All between them are within a
+# session of the first, so they say nothing more unless another origin was used in the same shift.
+_VISITS = Tally(
+    lambda _: _HAS_ORIGIN,
+    (*map(pl.col, _LOGGED), _IS_LOGIN, _IS_OTHER, _SHIFT),
+    ("first_us", "last_us"),
+)
+NEEDS: Final = (_TOKENS_MADE, _VISITS)
+_OWN = [*_DAY, "time_us", "network", "client", "is_token_login"]
 
 
 class Reads(BaseModel):
@@ -79,26 +98,25 @@ class OriginDay(BaseModel):
 
 def origin_days(activity: Activity) -> dict[tuple[str, int], OriginDay]:
     """By principal and day, for those with an address or a new token."""
-    events = activity.events.select(*_DAY, *_LOGGED, "time_us", "action", "access", "event_id")
-    events = events.filter(activity.events.select(_is_own(activity))[:, 0])
     days: defaultdict[tuple[str, int], OriginDay] = defaultdict(OriginDay)
-    made = events.filter(pl.col("action").is_in(TOKEN_CREATIONS)).sort("time_us", "event_id")
+    made = activity.select(_TOKENS_MADE).filter(_is_judged(activity)).sort("time_us", "event_id")
     for principal, day, time_us, event_id in made.select(*_DAY, "time_us", "event_id").iter_rows():
         tokens = days[principal, day].tokens
         tokens.append((time_us, event_id))
         if len(tokens) > 2 * _TOKENS:
             del tokens[_TOKENS]
-    events = events.drop("event_id").drop_nulls("source_ip")
-    if events.is_empty():
+    visits = activity.tally(_VISITS).filter(_is_judged(activity))
+    if visits.is_empty():
         return days
-    for key in events.select(_DAY).unique().iter_rows():
+    for key in visits.select(_DAY).unique().iter_rows():
         days.setdefault(key, OriginDay())
     trusted = list(map(origins.parse_network, activity.policy.trusted_networks))
-    events = _placed(events, trusted).filter(pl.col("client") != DATABRICKS)
-    _note_clients(days, events)
-    own = events.drop_nulls("network").select(*_DAY, "time_us", "network", "client", "action")
-    own = decoded(own).sort("time_us", "network", "client")
-    _note_networks(days, own)
+    visits = _placed(visits, trusted).filter(pl.col("client") != DATABRICKS)
+    ends = pl.concat([visits.with_columns(time_us=end) for end in ("first_us", "last_us")])
+    own = _in_order(ends)
+    if ends.height:
+        _note_clients(days, ends)
+        _note_networks(days, own)
     for key, reads in _reads(activity, own, trusted):
         if key in days:
             days[key].reads.append(reads)
@@ -106,15 +124,14 @@ def origin_days(activity: Activity) -> dict[tuple[str, int], OriginDay]:
     return days
 
 
-def _is_own(activity: Activity) -> pl.Expr:
-    """Work that somebody else started has their address, and a refused request may be anybody's."""
-    nobody = [UNKNOWN_PRINCIPAL, *activity.read_context.context.erasures.pseudonyms]
-    return pl.all_horizontal(
-        pl.col("outcome") == OK,
-        pl.col("run_by").is_null(),
-        pl.col("day") >= activity.first_day,
-        ~pl.col("principal").is_in(nobody),
-    )
+def _is_judged(activity: Activity) -> pl.Expr:
+    erased = list(activity.read_context.context.erasures.pseudonyms)
+    return (pl.col("day") >= activity.first_day) & ~pl.col("principal").is_in(erased)
+
+
+def _in_order(placed: pl.DataFrame) -> pl.DataFrame:
+    """The events that show a network of the principal's own."""
+    return decoded(placed.drop_nulls("network")[_OWN]).sort("time_us", "network", "client")
 
 
 def _placed(events: pl.DataFrame, trusted: Sequence[Network]) -> pl.DataFrame:
@@ -130,7 +147,7 @@ def _placed(events: pl.DataFrame, trusted: Sequence[Network]) -> pl.DataFrame:
         orient="row",
     )
     # Clusters run SDKs and drivers from private addresses, but only a person has a browser there.
-    is_person = (pl.col("client") == BROWSER) & (pl.col("access") == OTHER)
+    is_person = (pl.col("client") == BROWSER) & pl.col("is_other")
     return events.join(addresses.hstack(places), "source_ip", how="left").with_columns(
         network=pl.when(~pl.col("is_private") | is_person, pl.col("client") != DATABRICKS).then(
             _NETWORK
@@ -148,7 +165,7 @@ def _place(text: str | None, trusted: Sequence[Network]) -> tuple[str | None, bo
 
 def _note_clients(days: dict[tuple[str, int], OriginDay], events: pl.DataFrame) -> None:
     events = events.with_columns(_NETWORK.fill_null(INSIDE))
-    with_token = events.filter(action="tokenLogin").with_columns(client=pl.lit(TOKEN))
+    with_token = events.filter("is_token_login").with_columns(client=pl.lit(TOKEN))
     firsts = (
         pl.concat([events, with_token])
         .filter(pl.col("client") != "")
@@ -164,7 +181,7 @@ def _note_clients(days: dict[tuple[str, int], OriginDay], events: pl.DataFrame) 
 def _note_networks(days: dict[tuple[str, int], OriginDay], own: pl.DataFrame) -> None:
     used = own.group_by(*_DAY, "network", maintain_order=True).agg(
         _TIME.first(),
-        has_token=(pl.col("action") == "tokenLogin").any(),
+        has_token=pl.col("is_token_login").any(),
         has_browser=(pl.col("client") == BROWSER).any(),
     )
     used = used.filter(pl.int_range(pl.len()).over(_DAY) <= _NETWORKS)
@@ -188,14 +205,14 @@ def _note_networks(days: dict[tuple[str, int], OriginDay], own: pl.DataFrame) ->
 def _reads(
     activity: Activity, own: pl.DataFrame, trusted: Sequence[Network]
 ) -> Iterator[tuple[tuple[str, int], Reads]]:
-    reads = activity.sensitive_reads.filter(IS_DATA, _is_own(activity))
+    reads = activity.sensitive_reads.filter(IS_DATA, _IS_OWN, _is_judged(activity))
     if reads.is_empty():
         return
-    last = own.select(*_DAY, own_us="time_us", last_network="network", last_client="client")
-    reads = (
-        _placed(reads, trusted)
-        .sort("time_us", "event_id", "object", "rule")
-        .join_asof(last, left_on="time_us", right_on="own_us", by=_DAY, check_sortedness=False)
+    reads = _placed(reads.with_columns(_IS_OTHER), trusted)
+    last = _before(activity, reads, own, trusted)
+    last = last.select(*_DAY, own_us="time_us", last_network="network", last_client="client")
+    reads = reads.sort("time_us", "event_id", "object", "rule").join_asof(
+        last, left_on="time_us", right_on="own_us", by=_DAY, check_sortedness=False
     )
     is_placed, is_recent = _NETWORK.is_not_null(), _TIME - pl.col("own_us") <= SESSION_US
     reads = reads.with_columns(
@@ -223,6 +240,27 @@ def _reads(
     for row in found.iter_rows(named=True):
         named: dict[str, Any] = {"rules": [rules[number].name for number in row["rules"]]}
         yield (row["principal"], row["day"]), Reads(**row | named)
+
+
+def _before(
+    activity: Activity, reads: pl.DataFrame, own: pl.DataFrame, trusted: Sequence[Network]
+) -> pl.DataFrame:
+    """`own`, with every event that may be the last before a read that has no network itself."""
+    if own.is_empty():
+        return own
+    shift = ["principal", _SHIFT]
+    mixed = own.group_by(shift).agg(_TIME.min(), origins=pl.struct("network", "client").n_unique())
+    mixed = mixed.filter(pl.col("origins") > 1)
+    if mixed.is_empty():
+        return own
+    unplaced = reads.filter(_NETWORK.is_null()).group_by(shift).agg(read_us=_TIME.max())
+    doubtful = mixed.join(unplaced, ["principal", "shift"]).filter(pl.col("read_us") > _TIME)
+    ends = doubtful.group_by("principal").agg(_TIME.min(), pl.max("read_us"))
+    if not (spans := {name: (first_us, last_us) for name, first_us, last_us in ends.iter_rows()}):
+        return own
+    events = activity.events_during(spans, _HAS_ORIGIN, (*_LOGGED, "action", "access"))
+    between = _in_order(_placed(events.with_columns(_IS_LOGIN, _IS_OTHER), trusted))
+    return _in_order(pl.concat([own, between]))
 
 
 def _rows(activity: Activity, reads: pl.DataFrame, key: list[str]) -> pl.DataFrame:

@@ -39,7 +39,11 @@ def could_exceed(events: pl.DataFrame, limit: int, window: int) -> pl.DataFrame:
 
 def totals(events: pl.DataFrame, window: int) -> pl.DataFrame:
     """The `total` of events in the window, for each principal and each minute with an event."""
-    minutes = events.group_by(_KEY).agg(events=pl.len())
+    return totals_of_minutes(events.group_by(_KEY).agg(events=pl.len()), window)
+
+
+def totals_of_minutes(minutes: pl.DataFrame, window: int) -> pl.DataFrame:
+    """As `totals`, from the number of `events` of each principal in each minute."""
     positions = _positions(minutes, window)
     order = np.argsort(positions)
     positions, minutes = positions[order], minutes[order]

@@ -5,7 +5,7 @@ rest. Agents never decompress the second. The first leaves out rare columns that
 has no value for. Version 1 lacks the columns from `access` on, which its records then give.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,8 +15,7 @@ import pyarrow as pa
 
 from pipeline.kafka import envelope
 from pipeline.model.attribution import upgraded
-from pipeline.model.columns import coded, numbering
-from pipeline.model.events import CHECK_SCHEMA, EVENT_SCHEMA, in_schema, without_empty_columns
+from pipeline.model.events import CHECK_SCHEMA, EVENT_SCHEMA, RARE_COLUMNS, in_schema
 from pipeline.model.names import partition_of
 from pipeline.model.times import NEVER, now_us
 
@@ -74,15 +73,16 @@ def encode(
 def pack(events: pl.DataFrame, partitions: int) -> Iterator[Payload]:
     if events.is_empty():
         return
-    principals = coded(events.select("principal")).to_series()
-    place_of = numbering(principals, lambda name: partition_of(name, partitions))
-    topic_partitions = place_of(principals).to_numpy()
-    events = events[np.argsort(topic_partitions.astype(np.uint16), kind="stable")]
-    start = 0
+    principals = events["principal"].to_arrow().dictionary_encode()
+    places = [partition_of(name, partitions) for name in principals.dictionary.to_pylist()]
+    topic_partitions = np.array(places, np.uint16)[principals.indices.to_numpy()]
+    events = events[np.argsort(topic_partitions, kind="stable")]
+    for_rules = events[CHECK_SCHEMA.names()].to_arrow(compat_level=pl.CompatLevel.oldest())
+    rest, start = events[_REST], 0
     for partition, count in enumerate(np.bincount(topic_partitions).tolist()):
         pieces = -(-count // _BATCH_EVENTS)
         for first, end in pairwise(np.linspace(start, start + count, pieces + 1, dtype=np.int64)):
-            yield from _payloads(partition, events[first:end])
+            yield from _payloads(partition, for_rules[first:end], rest[first:end])
         start += count
 
 
@@ -132,19 +132,20 @@ def unpack(payload: bytes | memoryview, split: int, *, whole: bool) -> pl.DataFr
     return in_schema(events, schema)
 
 
-def to_arrow(frame: pl.DataFrame, repeating: Collection[str] = ()) -> memoryview:
-    """Write a frame in plain Arrow types, which every version of every Arrow library reads.
+def to_arrow(frame: pl.DataFrame) -> memoryview:
+    """Write a frame in plain Arrow types, which every version of every Arrow library reads."""
+    return _stream_of(frame.to_arrow(compat_level=pl.CompatLevel.oldest()))
 
-    The `repeating` columns of text are written as dictionaries.
-    """
-    table, stream = frame.to_arrow(compat_level=pl.CompatLevel.oldest()), pa.BufferOutputStream()
-    for name in repeating:
-        place = table.schema.get_field_index(name)
-        table = table.set_column(place, name, table[name].dictionary_encode())
-    # A third quicker than polars' own writer.
-    with pa.ipc.new_stream(stream, table.schema) as writer:
+
+def _stream_of(table: pa.Table) -> memoryview:
+    # A third quicker than polars' own writer. A buffer that grew would be copied as it did.
+    size = pa.MockOutputStream()
+    with pa.ipc.new_stream(size, table.schema) as writer:
         writer.write_table(table)
-    return memoryview(stream.getvalue())
+    stream = pa.allocate_buffer(size.size())
+    with pa.ipc.new_stream(pa.FixedSizeBufferWriter(stream), table.schema) as writer:
+        writer.write_table(table)
+    return memoryview(stream)
 
 
 def from_arrow(stream: bytes) -> pl.DataFrame:
@@ -165,14 +166,18 @@ def _for_rules(stream: bytes) -> pl.DataFrame:
     )
 
 
-def _payloads(partition: int, events: pl.DataFrame) -> Iterator[Payload]:
-    for_rules = envelope.compress(
-        to_arrow(without_empty_columns(events[CHECK_SCHEMA.names()]), _REPEATING)
-    )
-    data = for_rules + envelope.compress(to_arrow(events[_REST]))
-    if len(data) <= envelope.PAYLOAD_BYTES or events.height == 1:
-        yield Payload(partition, len(for_rules), data)
+def _payloads(partition: int, for_rules: pa.Table, rest: pl.DataFrame) -> Iterator[Payload]:
+    columns = {
+        name: column.dictionary_encode() if name in _REPEATING else column
+        for name, column in zip(for_rules.column_names, for_rules.columns, strict=True)
+        if name not in RARE_COLUMNS or column.null_count < len(column)
+    }
+    first = envelope.compress(_stream_of(pa.table(columns)))
+    data = first + envelope.compress(to_arrow(rest))
+    if len(data) <= envelope.PAYLOAD_BYTES or rest.height == 1:
+        yield Payload(partition, len(first), data)
         return
     pieces = len(data) // envelope.PAYLOAD_BYTES + 1
-    for piece in events.iter_slices(max(1, events.height // pieces + (events.height > pieces))):
-        yield from _payloads(partition, piece)
+    step = max(1, rest.height // pieces + (rest.height > pieces))
+    for at in range(0, rest.height, step):
+        yield from _payloads(partition, for_rules[at : at + step], rest[at : at + step])

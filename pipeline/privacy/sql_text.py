@@ -27,7 +27,9 @@ _CLUES = (
     r"ommand|OMMAND|uery|UERY|tatement|TATEMENT|sql|Sql|SQL|efinition|EFINITION"
     r"|_text|Text|_dashboard|dDashboard"
 )
-_ANY_KEY = rf"""(?i)(?:{_KEYS})(?:\\*["']|\\u0022| ->|=)|(?:{_VAGUE_KEYS})\\*(?:"|u0022)|== SQL"""
+# Those words are values too, as in `"service_name":"databrickssql"`, so a colon must follow.
+_AFTER_A_KEY = r'\\*(?:u0022|"(?:\s|\\+[nrt])*(?::|,(?:\s|\\+[nrt])*\\*(?:"|u0022)value))'
+_ANY_KEY = rf"""(?i)(?:{_KEYS})(?:\\*["']|\\u0022| ->|=)|(?:{_VAGUE_KEYS}){_AFTER_A_KEY}|== SQL"""
 _BLANKS = (
     Blank(rf"[\w.]*(?:{_KEYS})", MARKER),
     Blank(rf"(?:\w+\.)*(?:{_VAGUE_KEYS})", MARKER, starts=r'[^"\\ ]*(?: |\\+[nrt])'),
@@ -121,6 +123,20 @@ def steps_without_sql(steps: pl.Series, policy: Policy) -> pl.Series:
 
 
 def _blanked(records: pl.Series) -> pl.Series:
+    """Nearly all SQL is a command's text, alone in its record. That takes a tenth of the work."""
+    blanked, is_done = records, pl.repeat(False, len(records), eager=True)
+    for head in ('"commandText":"', '"commandText": "'):
+        if records.str.contains(head, literal=True).any():
+            blanked = blanked.str.replace(rf'{head}(?:[^"\\]|\\.)+"', f'{head}{MARKER}"')
+            is_done |= blanked.str.contains(f'{head}{MARKER}"', literal=True)
+    is_done &= blanked.str.count_matches(_ANY_KEY) == 1
+    is_done &= ~records.str.contains(r"\u0022", literal=True)
+    if len(others := (~is_done).arg_true()):
+        blanked = blanked.clone().scatter(others, _blanked_anywhere(records.gather(others)))
+    return blanked
+
+
+def _blanked_anywhere(records: pl.Series) -> pl.Series:
     plain = with_plain_quotes(records)
     blanked = plain
     for blank in _BLANKS:

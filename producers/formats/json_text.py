@@ -11,11 +11,15 @@ from typing import Any
 
 import duckdb
 import polars as pl
+import pyarrow as pa
 
 VALID = "\x01valid"
 
 # Below this many rows, binding a list costs less than setting up an Arrow scan.
 _FEW = 400
+# DuckDB holds the parsed form of all the rows that it is handed at once, at several times their
+# size. This much text at a time stays in the processor's cache, which nearly halves the cost.
+_VECTOR_BYTES = 256 << 10
 _threads = threading.local()
 
 
@@ -122,7 +126,9 @@ def _select_mostly_valid(texts: pl.Series, expression: str) -> pl.Series:
 
 def _select_many(texts: pl.Series, expression: str) -> pl.Series:
     cells = texts.to_frame("text").to_arrow(compat_level=pl.CompatLevel.newest())
-    result = _connection().from_arrow(cells).project(f"{expression} AS value")
+    rows = max(32, _VECTOR_BYTES * len(texts) // (int(texts.str.len_bytes().sum()) + 1))
+    vectors = pa.Table.from_batches(cells.to_batches(rows), cells.schema)
+    result = _connection().from_arrow(vectors).project(f"{expression} AS value")
     return pl.Series(result.to_arrow_table()["value"])
 
 

@@ -155,14 +155,10 @@ def _cells(rows: pa.RecordBatch | pa.Table, first: int, size: int, added: list[p
 
 
 def _as_cell(name: str, kind: pl.DataType) -> pl.Expr:
-    """A column as text, with nested values as JSON. Timestamps keep their type."""
+    """A column as text. Timestamps and nested values keep their type."""
     column = pl.col(name)
-    if isinstance(kind, pl.Datetime):
+    if isinstance(kind, pl.Datetime) or kind.is_nested():
         return column
-    if kind.is_nested():
-        # Only a struct can be written as JSON, so the value is wrapped in one and cut out again.
-        wrapped = pl.struct(column.alias("v")).struct.json_encode()
-        return wrapped.str.strip_prefix('{"v":').str.strip_suffix("}")
     if kind.is_float():
         whole = column.cast(pl.Int64, strict=False)
         return (

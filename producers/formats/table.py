@@ -1,6 +1,6 @@
 """Tables: what every file format is opened as. A table is named columns, read a batch at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, time
 from typing import Any, NamedTuple, Protocol
@@ -26,7 +26,8 @@ PADDING = " \t\r\n\0\u00a0\u200b\u202f\u3000\ufeff"
 class Batch:
     """Consecutive rows of a table, few enough to hold in memory."""
 
-    # LINE, perhaps TEXT, and a column for each header. Cells are text, or else timestamps.
+    # LINE, perhaps TEXT, and a column for each header. Cells are text or timestamps. A typed
+    # format's structs, maps and lists stay as they are until `nested_as_json`.
     cells: pl.DataFrame
     # Rows that could not be split into cells.
     rejects: list[Reject] = field(default_factory=list)
@@ -100,6 +101,19 @@ def frame_of(headers: Sequence[str], rows: Iterable[tuple[int, Sequence[Any]]]) 
     schema = {LINE: pl.Int64, **dict.fromkeys(headers, pl.String)}
     cells = [(line, *map(cell_text, row)) for line, row in rows]
     return pl.DataFrame(cells, schema=schema, orient="row")
+
+
+def json_of(nested: pl.Series) -> pl.Series:
+    """A column of structs, maps or lists as JSON text."""
+    # Only a struct can be written as JSON, so the value is wrapped in one and cut out again.
+    wrapped = nested.to_frame("v").to_struct(nested.name).struct.json_encode()
+    return wrapped.str.strip_prefix('{"v":').str.strip_suffix("}")
+
+
+def nested_as_json(cells: pl.DataFrame, but: Collection[str] = ()) -> pl.DataFrame:
+    """The cells with each nested column as text, `but` for these."""
+    nested = [name for name, kind in cells.schema.items() if kind.is_nested() and name not in but]
+    return cells.with_columns(json_of(cells[name]) for name in nested) if nested else cells
 
 
 def row_text(row: Mapping[str, Any]) -> str:

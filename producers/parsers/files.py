@@ -33,7 +33,7 @@ from producers.formats.table import (
     distinct_headers,
     frame_of,
 )
-from producers.parsers.audit import fast_path
+from producers.parsers.audit import system_rows
 from producers.parsers.audit.events import audit_shape, read_audit
 from producers.parsers.catalog import columns
 from producers.parsers.catalog.scim import Resources, read_resources
@@ -236,21 +236,24 @@ def _no_rows(size: int) -> Batch:
 def _load_and_parse(load: BatchLoader, file: WholeFile) -> Parsed:
     """The work on one batch that runs in the thread pool."""
     with _read_errors(file.table.source):
-        batch, plain_reads = load(), None
-        if file.kind == AUDIT and file.table.is_json:
-            plain_reads = fast_path.take_plain_reads(batch, file.options)
-        return _parse_batch(file.with_columns(batch), file, plain_reads)
+        batch = load()
+        if file.kind != AUDIT:
+            return _parse_batch(file.with_columns(batch), file)
+        if not file.table.is_json:
+            return _parse_batch(batch, file)
+        taken = system_rows.take_from_file(batch, file.options)
+        return _parse_batch(file.with_columns(batch), file, taken)
 
 
-def _parse_batch(batch: Batch, file: WholeFile, plain_reads: pl.DataFrame | None = None) -> Parsed:
-    """Hands a batch to the parser for its file's kind. `plain_reads` is what the fast path took."""
+def _parse_batch(batch: Batch, file: WholeFile, taken: pl.DataFrame | None = None) -> Parsed:
+    """Hands a batch to the parser for its file's kind. `taken` is what `system_rows` took of it."""
     table = file.table
     runs = _runs_in(batch, file)
-    if (runs and not (len(batch.cells) or plain_reads is not None)) or file.kind == RUNS:
+    if (runs and not (len(batch.cells) or taken is not None)) or file.kind == RUNS:
         parsed = Parsed(table.source, RUNS, "", rejects=batch.rejects, size=batch.size)
         parsed.notes, shape = batch.notes, run_events.SHAPE
     elif file.kind == AUDIT:
-        parsed = read_audit(batch, table.source, file.options, file, plain_reads)
+        parsed = read_audit(batch, table.source, file.options, file, taken)
         shape = audit_shape(table.headers, file.options)
     elif file.kind == SYSTEM_LINEAGE:
         parsed, shape = read_system_table(batch, file), system_shape(file)

@@ -9,6 +9,7 @@ from pipeline.model.rejects import Reject, without_samples
 from producers.formats.json_documents import one_line
 from producers.formats.lines import text_or_reject
 from producers.formats.table import LINE, TEXT, Batch, cell_text
+from producers.parsers.audit import system_rows
 from producers.parsers.audit.events import read_audit
 from producers.parsers.common.headers import LINEAGE
 from producers.parsers.common.json_columns import tabulate
@@ -19,12 +20,15 @@ from producers.parsers.runs import events as run_events
 
 
 def read_documents(
-    documents: Sequence[tuple[int, bytes | None]], source: str, options: ReadOptions
+    documents: Sequence[tuple[int, bytes | None]],
+    source: str,
+    options: ReadOptions,
+    taken: pl.DataFrame | None = None,
 ) -> Parsed:
     """Reads offsets and JSON: audit events, envelopes, lineage, runs, statements or lists.
 
     Bad content is rejected. A document gives the same audit events whichever others it is read
-    with.
+    with. `taken` is further documents, which `system_rows` has already split into cells.
     """
     runs, others = run_events.split_documents(documents, options)
     events, broken, others = mixed.split_documents(others, source)
@@ -32,8 +36,8 @@ def read_documents(
     if runs:
         reported = run_events.read_records(runs, source, options)
         parsed = mixed.combined(parsed, reported) if parsed else reported
-    if others or parsed is None:
-        audit = _with_other_kinds(_audit_documents(others, source, options), options)
+    if others or taken is not None or parsed is None:
+        audit = _with_other_kinds(_audit_documents(others, source, options, taken), options)
         parsed = mixed.combined(audit, parsed) if parsed else audit
     if broken:
         parsed.rejects = sorted([*parsed.rejects, *broken], key=lambda reject: reject.line)
@@ -44,7 +48,10 @@ def read_documents(
 
 
 def _audit_documents(
-    documents: Sequence[tuple[int, bytes | None]], source: str, options: ReadOptions
+    documents: Sequence[tuple[int, bytes | None]],
+    source: str,
+    options: ReadOptions,
+    taken: pl.DataFrame | None,
 ) -> Parsed:
     rows: list[tuple[int, str]] = []
     rejects: list[Reject] = []
@@ -57,8 +64,10 @@ def _audit_documents(
         else:
             rejects.append(Reject(source, offset, "the record is empty", ""))
     cells = pl.DataFrame(rows, schema={LINE: pl.Int64, TEXT: pl.String}, orient="row")
-    batch = tabulate(Batch(cells, rejects), source, options, is_file=False)
-    return read_audit(batch, source, options, None)
+    batch = Batch(cells, rejects)
+    if taken is None:
+        taken = system_rows.take_from_documents(batch, options)
+    return read_audit(tabulate(batch, source, options, is_file=False), source, options, None, taken)
 
 
 def _with_other_kinds(parsed: Parsed, options: ReadOptions) -> Parsed:

@@ -2,12 +2,12 @@
 
 import copy
 
-from producers.parsers.audit import fast_path
+from producers.parsers.audit import system_rows
 
 ODD_VALUES = [None, "", " ", "0", "null", "N/A", " Padded ", "`A`.b.C", "É@X.io", 7, 200.0, {}, [1]]
 
 
-PLACES = [(key,) for key in fast_path._SHAPE]
+PLACES = [(key,) for key in system_rows.SHAPE]
 
 
 def spoiled(rng, row):

@@ -19,12 +19,13 @@ _STATES = {
     "activateUser": ACTIVE,
     "add": ACTIVE,
 }
+ACCOUNT_ACTIONS = frozenset((*_STATES, *TOKEN_CREATIONS))
 _OWNER_KEYS = ("targetusername", "applicationid", "onbehalfof", "username", "tokencreatedby")
 
 
 def accounts_in(events: pl.DataFrame, actions: set[str]) -> Iterator[Fact]:
     """The events also have `parameters` and `audit_level`. `actions` is those that occur."""
-    if not (wanted := actions.intersection([*_STATES, *TOKEN_CREATIONS])):
+    if not (wanted := actions & ACCOUNT_ACTIONS):
         return
     chosen = events.filter(pl.col("action").is_in(wanted), outcome=OK)
     for row in chosen.with_columns(time_us=TIME_US).iter_rows(named=True):

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import orjson
 import polars as pl
 
-from pipeline.catalog.administration_events import administration_facts
+from pipeline.catalog.administration_events import administration_facts, reader_of
 from pipeline.catalog.event_parameters import inner, listed
 from pipeline.model.audit_fields import ENTITY_TAG_CHANGES, GROUP_CHANGES, TAG_CHANGES
 from pipeline.model.events import OK, TIME_US
@@ -22,12 +23,22 @@ UNREADABLE_NOTE = (
 
 _DELETES = ["deleteTable", "deleteSchema", "deleteCatalog", "deleteVolume", "deleteFunction"]
 _ALWAYS = ["updatePermissions", *TAG_CHANGES, *ENTITY_TAG_CHANGES, *GROUP_CHANGES, *_DELETES]
+_UPDATE = re.compile("update[A-Z]")
 _STATEFUL = r'"(owner|columns|row_filters?|TRUNCATED)"'
 _MEMBER_KEYS = ("targetUserName", "targetUserNames", "targetUsers", "principals", "members")
+
+# Writes echo their table's owner and columns, so the same texts come again and again.
+_LONGEST_REMEMBERED_CHARS = 32_000
+_fold_owner = lru_cache(maxsize=1_024)(fold_principal)
 
 Parameters = dict[str, Any]
 # Takes the action, its parameters, and a fact that holds what all of the event's facts share.
 Reader = Callable[[str, Parameters, Fact], Iterator[Fact]]
+
+
+def may_change(action: str) -> bool:
+    """Whether `changes_in` reads the events with this action."""
+    return action in _ALWAYS or bool(_UPDATE.match(action) or reader_of(action))
 
 
 def changes_in(events: pl.DataFrame, actions: set[str]) -> tuple[list[Fact], list[str]]:
@@ -36,7 +47,7 @@ def changes_in(events: pl.DataFrame, actions: set[str]) -> tuple[list[Fact], lis
     The events also have `parameters`. `actions` is those that occur.
     """
     facts = administration_facts(events, actions)
-    updates = [action for action in actions if re.match("update[A-Z]", action)]
+    updates = list(filter(_UPDATE.match, actions))
     if not updates and actions.isdisjoint(_ALWAYS):
         return facts, []
     action = pl.col("action")
@@ -50,20 +61,29 @@ def changes_in(events: pl.DataFrame, actions: set[str]) -> tuple[list[Fact], lis
         base = Fact(
             "grant", "set", time_us, target or "", "", "", "", metastore or "", actor, event_id
         )
-        for read in _readers(name):
+        is_named = target or name in ENTITY_TAG_CHANGES
+        parameters = _loaded(text)
+        if parameters is None or "TRUNCATED" in parameters or (not is_named and name in _ALWAYS):
+            unreadable.add(name)
+            continue
+        for read in _readers(name) if is_named else ():
             try:
-                parameters = orjson.loads(text or "{}")
-                is_named = target or name in ENTITY_TAG_CHANGES
-                if "TRUNCATED" in parameters or (not is_named and name in _ALWAYS):
-                    unreadable.add(name)
-                elif is_named:
-                    # All of a reader's facts or none: half a list would pass for the whole.
-                    facts += list(read(name, parameters, base))
+                # All of a reader's facts or none: half a list would pass for the whole.
+                facts += list(read(name, parameters, base))
             except (ValueError, TypeError, KeyError, AttributeError):
                 unreadable.add(name)
     return facts, [UNREADABLE_NOTE.format(action=name) for name in sorted(unreadable)]
 
 
+def _loaded(text: str | None) -> Parameters | None:
+    try:
+        parameters: Parameters = orjson.loads(text or "{}")
+    except orjson.JSONDecodeError:
+        return None
+    return parameters
+
+
+@lru_cache(maxsize=1_024)
 def _readers(action: str) -> list[Reader]:
     if action == "updatePermissions":
         return [_grants]
@@ -83,6 +103,7 @@ def _typed(parameters: Parameters, base: Fact) -> Fact:
     return base._replace(object_type=kind)
 
 
+@lru_cache(maxsize=1_024)
 def _noun(action: str) -> str:
     """The type of object in an action's name: `external_location` in `updateExternalLocation`."""
     words = re.findall(r"[A-Z][a-z]*", action)
@@ -154,23 +175,37 @@ def _deletion(action: str, parameters: Parameters, base: Fact) -> Iterator[Fact]
     return (base._replace(kind=kind, object_type=_noun(action)) for kind in kinds)
 
 
+def _whole(base: Fact, kind: Kind, object_type: str, subject: str = "", value: str = "") -> Fact:
+    """As `_replace` in a third of the time. Every write to a table states three of these."""
+    return Fact(kind, "set", base.time_us, base.object, subject, value, object_type, *base[7:])
+
+
 def _owner(action: str, parameters: Parameters, base: Fact) -> Iterator[Fact]:
-    if owner := fold_principal(parameters.get("owner") or ""):
-        yield base._replace(kind="owner", subject=owner, object_type=_noun(action))
+    if owner := _fold_owner(parameters.get("owner") or ""):
+        yield _whole(base, "owner", _noun(action), owner)
 
 
 def _masks(action: str, parameters: Parameters, base: Fact) -> Iterator[Fact]:
-    # A table always has columns, so an empty list says only that they were not sent.
-    columns = listed(inner(parameters.get("columns") or None))
-    base = base._replace(kind="mask", object_type="table")
+    given = parameters.get("columns") or None
+    is_short = isinstance(given, str) and len(given) <= _LONGEST_REMEMBERED_CHARS
+    for column, function in (_remembered_masks if is_short else _masks_among)(given):
+        yield _whole(base, "mask", "table", column, function)
+
+
+def _masks_among(given: Any) -> list[tuple[str, str]]:
+    """Each masked column with its function, or one blank pair if none is masked."""
+    columns = listed(inner(given))
     masks = [
-        base._replace(subject=fold_object(column["name"]), value=function)
+        (fold_object(column["name"]), function)
         for column in columns
-        for mask in listed(column.get("mask") or column.get("column_mask"))
-        if (function := _function(mask))
+        if (rules := column.get("mask") or column.get("column_mask"))
+        for function in filter(None, map(_function, listed(rules)))
     ]
-    if columns:
-        yield from masks or [base]
+    # A table always has columns, so an empty list says only that they were not sent.
+    return masks or ([("", "")] if columns else [])
+
+
+_remembered_masks = lru_cache(maxsize=1_024)(_masks_among)
 
 
 def _row_filters(action: str, parameters: Parameters, base: Fact) -> Iterator[Fact]:
@@ -181,8 +216,8 @@ def _row_filters(action: str, parameters: Parameters, base: Fact) -> Iterator[Fa
         given = inner(given)
     if isinstance(given, dict) and "row_filters" in given:
         given = given["row_filters"]
-    base = base._replace(kind="row_filter", object_type="table")
-    yield from [base._replace(subject=_function(each)) for each in listed(given)] or [base]
+    for function in [_function(each) for each in listed(given)] or [""]:
+        yield _whole(base, "row_filter", "table", function)
 
 
 def _function(rule: Any) -> str:

@@ -1,18 +1,19 @@
 """The audit parser: from a batch of rows of any shape to events, their facts, and rejects."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import polars as pl
 
-from pipeline.model.attribution import attributed
+from pipeline.model.attribution import STATED, attributed
 from pipeline.model.audit_fields import (
     ENTITY_TAG_CHANGES,
     FIELD_PARAMETERS,
     OBJECT_PARAMETER,
     STRUCTS,
 )
-from pipeline.model.event_details import with_details
+from pipeline.model.event_details import DETAILS, with_details
 from pipeline.model.events import (
     DENIED,
     DRY_RUN,
@@ -29,11 +30,12 @@ from pipeline.model.rejects import Reject
 from pipeline.model.times import DAY_US, to_us
 from producers.formats import json_text
 from producers.formats.json_records import TOO_LARGE
-from producers.formats.table import LINE, TEXT, Batch, row_text
+from producers.formats.maps import Entries
+from producers.formats.table import LINE, TEXT, Batch, json_of, nested_as_json, row_text
 from producers.parsers.audit import actions, fields
-from producers.parsers.audit.accounts import accounts_in
-from producers.parsers.audit.changes import changes_in
-from producers.parsers.audit.display_names import display_names_in
+from producers.parsers.audit.accounts import ACCOUNT_ACTIONS, accounts_in
+from producers.parsers.audit.changes import changes_in, may_change
+from producers.parsers.audit.display_names import display_names_in, may_name
 from producers.parsers.audit.fields import UNREADABLE, with_parameter
 from producers.parsers.common.cells import names_utc, time_cells
 from producers.parsers.common.headers import AUDIT
@@ -63,6 +65,20 @@ _NAMES: tuple[str, ...] = (
     "metastore_id",
 )
 _NAMES += ("run_by", "run_as", "recipient_name", "user", "path")
+# What the readers of facts and the last steps need, beside the event's own columns.
+_KEPT = [
+    *(name for name in PARSED_SCHEMA if name not in ("access", "run_by", *DETAILS)),
+    *(
+        LINE,
+        *STATED,
+        "parameters",
+        "result",
+        "audit_level",
+        "stated_workspace",
+        "identity_metadata",
+    ),
+    *("source_ip_address", "user_agent", "run_as_display_name", "run_by_display_name"),
+]
 
 
 def audit_shape(headers: Sequence[str], options: ReadOptions) -> str:
@@ -82,20 +98,41 @@ def read_audit(
     source: str,
     options: ReadOptions,
     file: WholeFile | None,
-    plain_reads: pl.DataFrame | None = None,
+    taken: pl.DataFrame | None = None,
 ) -> Parsed:
     """Each row becomes an event or a reject, in the order of the rows.
 
-    With no `file`, each LINE is a Kafka record, which counts as a file of its own. `plain_reads`
-    is the events that `fast_path` took out of the batch, which are put back in order.
+    With no `file`, each LINE is a Kafka record, which counts as a file of its own. `taken` is the
+    cells that `system_rows` took out of the batch, which are put back in order.
     """
     parsed = Parsed(source, AUDIT, "", rejects=batch.rejects, notes=batch.notes, size=batch.size)
-    cells = batch.cells
-    if cells.is_empty():
-        if plain_reads is not None:
-            parsed.events = plain_reads.drop(LINE)
+    cells, parts = batch.cells, []
+    if taken is not None:
+        parts.append(_events_in(taken, parsed, options, file))
+        # What a key means can depend on the keys beside it, so the other rows keep their company.
+        lacking = (name for name in Batch(taken).headers if name not in cells)
+        cells = cells.with_columns(pl.lit(None, pl.String).alias(name) for name in lacking)
+    if len(batch.cells):
+        parts.append(_events_in(cells, parsed, options, file))
+    parsed.rejects.sort(key=lambda reject: reject.line)
+    if not parts:
         return parsed
-    layout = audit_layout(batch.headers, options)
+    events = parts[0] if len(parts) == 1 else pl.concat(parts).sort(LINE, maintain_order=True)
+    events = _with_facts_noted(events, parsed)
+    # Ids and facts go by the principal and the object as they were logged, so this comes after.
+    parsed.events = with_details(attributed(events))[PARSED_SCHEMA.names()]
+    parsed.event_lines = events[LINE]
+    return parsed
+
+
+def _events_in(
+    cells: pl.DataFrame, parsed: Parsed, options: ReadOptions, file: WholeFile | None
+) -> pl.DataFrame:
+    """The usable rows as events with ids and records. The others are added to the rejects."""
+    is_json = file is None or file.table.is_json
+    layout = audit_layout(Batch(cells).headers, options)
+    if not is_json:
+        cells = nested_as_json(cells, but=fields.typed_headers(cells, layout))
     if layout.has("properties"):
         cells = fields.open_properties(cells, layout)
         layout = audit_layout(Batch(cells).headers, options)
@@ -111,51 +148,70 @@ def read_audit(
         has_status = layout.has(*STATUS_FIELDS) or file.has_status()
         events = events.with_columns(pl.lit(has_status).alias(HAS_STATUS))
         parsed.notes += _notes(audit_layout(file.table.headers, options), options, has_status)
-    events, seen = _normalise(
+    events = _normalise(
         events, layout, options, may_assume_action=file is None or _lacks_action(layout)
     )
-    is_json = file is None or file.table.is_json
-    events = events.with_columns(record=cells[TEXT] if is_json else _system_records(events, layout))
+    events = _with_texts(events, cells, layout, is_json=is_json)
 
     unusable = events.select(_is_unusable(options)).to_series()
     if unusable.any():
         rows = events.with_columns(stated_time=stated_times).filter(unusable)
-        for row, given in zip(
-            rows.iter_rows(named=True), cells.filter(unusable).iter_rows(named=True), strict=True
-        ):
-            parsed.rejects.append(
-                Reject(source, row[LINE], _reject_reason(row, zone, options), row_text(given))
-            )
+        given = nested_as_json(cells.filter(unusable))
+        for row, stated in zip(rows.to_dicts(), given.to_dicts(), strict=True):
+            reason = _reject_reason(row, zone, options)
+            parsed.rejects.append(Reject(parsed.source, row[LINE], reason, row_text(stated)))
         events = events.filter(~unusable)
-    parsed.rejects.sort(key=lambda reject: reject.line)
-    events = _with_ids(_without_long_names(parsed, events), number_repeats=file is None)
+    return _with_ids(_without_long_names(parsed, events), number_repeats=file is None)[_KEPT]
+
+
+def _with_texts(
+    events: pl.DataFrame, cells: pl.DataFrame, layout: Layout, *, is_json: bool
+) -> pl.DataFrame:
+    """Adds `record`. Parameters that came typed are written out only for the rows that need it."""
+    typed = next(
+        (h for h in layout.fields.get("request_params", ()) if cells[h].dtype.is_nested()), None
+    )
+    if typed:
+        rows = (_may_state_facts(events["action"]) | ~events["has_id"]).arg_true()
+        if len(rows):
+            if is_json:
+                texts = json_text.extract(cells[TEXT].gather(rows), [typed])[typed]
+            else:
+                texts = json_of(cells[typed].gather(rows)).replace("null", None)
+            events = events.with_columns(events["parameters"].clone().scatter(rows, texts))
+    if is_json:
+        return events.with_columns(record=cells[TEXT])
+    parameters = Entries(cells[typed]).canonical() if typed else _canonical(events["parameters"])
+    return events.with_columns(record=_system_records(events, parameters, layout))
+
+
+def _may_state_facts(actions: pl.Series) -> pl.Series:
+    return actions.is_in(list(filter(_states_facts, actions.unique().drop_nulls())))
+
+
+@lru_cache(maxsize=4_096)
+def _states_facts(action: str) -> bool:
+    """Only the events with such an action reach the readers of facts and links."""
+    is_of_lineage = action in RENAMING or action in DESCRIBING
+    return is_of_lineage or may_change(action) or may_name(action) or action in ACCOUNT_ACTIONS
+
+
+def _with_facts_noted(events: pl.DataFrame, parsed: Parsed) -> pl.DataFrame:
+    """Adds to `parsed` the facts and links that the events state."""
+    seen = set(events["action"].unique())
     if not seen.isdisjoint(ENTITY_TAG_CHANGES):
         events = actions.with_tagged_objects(events)
-    parsed.changes, notes = changes_in(events, seen)
+    seen = set(filter(_states_facts, seen))
+    stating = events.filter(pl.col("action").is_in(seen)) if seen else events.clear()
+    parsed.changes, notes = changes_in(stating, seen)
     parsed.changes += display_names_in(events, seen)
-    parsed.changes += accounts_in(events, seen)
+    parsed.changes += accounts_in(stating, seen)
     parsed.notes += notes
-    if not RENAMING.isdisjoint(seen) and (renames := renames_in(events)) is not None:
+    if not RENAMING.isdisjoint(seen) and (renames := renames_in(stating)) is not None:
         parsed.links = renames
     if not DESCRIBING.isdisjoint(seen):
-        parsed.links = pl.concat([parsed.links, entities_in(events)])
-    # Ids and facts go by the principal and the object as they were logged, so this comes after.
-    events = with_details(attributed(events))
-    if plain_reads is not None:
-        events = pl.concat([plain_reads, events[plain_reads.columns]])
-        events = events.sort(LINE, maintain_order=True)
-    parsed.events = events.select(PARSED_SCHEMA.names())
-    return parsed
-
-
-def failure_of(status_code: pl.Expr) -> pl.Expr:
-    """DENIED or FAILED, and null for a status that is missing or a success."""
-    return (
-        pl.when(status_code.is_in(_DENIALS))
-        .then(pl.lit(DENIED))
-        .when(~status_code.is_between(200, 299))
-        .then(pl.lit(FAILED))
-    )
+        parsed.links = pl.concat([parsed.links, entities_in(stating)])
+    return events
 
 
 def _without_long_names(parsed: Parsed, events: pl.DataFrame) -> pl.DataFrame:
@@ -192,8 +248,8 @@ def _notes(layout: Layout, options: ReadOptions, has_status: bool) -> list[str]:
 
 def _normalise(
     columns: pl.DataFrame, layout: Layout, options: ReadOptions, *, may_assume_action: bool
-) -> tuple[pl.DataFrame, set[str]]:
-    """The columns of an event but for its id and record, and the actions that occur."""
+) -> pl.DataFrame:
+    """The columns of an event but for its id and record."""
     action = pl.col("action")
     if layout.has("operation_name"):
         action = action.fill_null(pl.col("operation_name").str.extract(r"([^/]+)$"))
@@ -218,7 +274,7 @@ def _normalise(
         workspaces.append(
             pl.col("resource_id").str.to_lowercase().str.extract("/workspaces/([^/]+)")
         )
-    events = columns.with_columns(
+    return columns.with_columns(
         action=spelled,
         principal=folded.to_series(),
         status_code=codes.to_series(),
@@ -229,7 +285,8 @@ def _normalise(
         object=actions.object_of(seen),
         more_objects="more_named",
         outcome=pl.coalesce(
-            failure_of(code),
+            pl.when(code.is_in(_DENIALS)).then(pl.lit(DENIED)),
+            pl.when(~code.is_between(200, 299)).then(pl.lit(FAILED)),
             pl.when(code.is_null() & pl.col(HAS_STATUS)).then(pl.lit(PENDING)),
             pl.when("dry_run").then(pl.lit(DRY_RUN)).otherwise(pl.lit(OK)),
         ),
@@ -237,7 +294,6 @@ def _normalise(
         metastore_id=pl.col("metastore_id").fill_null(pl.lit(options.metastore_id, pl.String)),
         has_id=pl.col("event_id").is_not_null(),
     )
-    return events, seen
 
 
 def _is_unusable(options: ReadOptions) -> pl.Expr:
@@ -291,8 +347,11 @@ def _content_ids(events: pl.DataFrame) -> pl.Series:
     return json_text.md5(events.select(content).to_series())
 
 
-def _system_records(events: pl.DataFrame, layout: Layout) -> pl.Series:
-    """Each event as a JSON object in the shape of system.access.audit."""
+def _system_records(events: pl.DataFrame, parameters: pl.Series, layout: Layout) -> pl.Series:
+    """Each event as a JSON object in the shape of system.access.audit.
+
+    `parameters` is canonical JSON.
+    """
     time = pl.col("event_time")
     columns = {
         "account_id": pl.col("account_id"),
@@ -311,14 +370,14 @@ def _system_records(events: pl.DataFrame, layout: Layout) -> pl.Series:
         "audit_level": pl.col("audit_level"),
         "event_id": pl.when("has_id").then("event_id"),
     }
-    events = events.with_columns(parameters=_canonical(events["parameters"]))
+    events = events.with_columns(parameters=parameters)
     if events["typed_object"].count():
         keys = {action: f'"{key}"' for action, key in OBJECT_PARAMETER.items()}
         key = pl.col("action").replace_strict(keys, default='"full_name_arg"')
         events = events.with_columns(
             parameters=with_parameter(pl.col("parameters"), key, pl.col("typed_object"))
         )
-    if events["stated_metastore"].count():
+    if layout.has("metastore_id") and events["stated_metastore"].count():
         key = pl.lit('"metastore_id"')
         events = events.with_columns(
             parameters=with_parameter(pl.col("parameters"), key, pl.col("stated_metastore"))

@@ -1,4 +1,8 @@
-"""From a batch's cells to one column for each field of an audit event, whatever the shape."""
+"""From a batch's cells to one column for each field of an audit event, whatever the shape.
+
+A struct or a map may come as text, or typed, as from Parquet and `system_rows`. Both are opened to
+the same members, so one rule serves them.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,12 +19,17 @@ from pipeline.model.headers import Layout
 from producers.formats import json_text
 from producers.formats.json_records import TOO_DEEP, past_limits
 from producers.formats.json_text import VALID
+from producers.formats.maps import TEXT_MAP, Entries
 from producers.formats.table import NULLS, PADDING
 from producers.parsers.audit import actions
 from producers.parsers.common.cells import clean_cell, field_text, null_column, raw_field
 
 # The name of a struct or map cell that could not be read.
 UNREADABLE = "unreadable"
+
+# The request parameters that any event's columns may come from.
+PARAMETER_KEYS = (*actions.NAMING_PARAMETERS, *attribution.PARAMETERS)
+PARAMETER_KEYS += ("workspace_id", "metastore_id", "dry_run")
 
 # A struct cell without its padding; null where it stands for nothing.
 _CELL = "\x01cell"
@@ -46,8 +55,27 @@ def open_properties(cells: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     return cells.with_columns(column for column in lifted if column.name not in cells.columns)
 
 
+def typed_headers(cells: pl.DataFrame, layout: Layout) -> list[str]:
+    """The nested columns that `fields_of` reads as they are. It needs any other as JSON."""
+
+    def is_plain(name: str, kind: pl.DataType) -> bool:
+        if name == "request_params":
+            return kind == TEXT_MAP and not layout.parameters
+        return isinstance(kind, pl.Struct) and all(
+            member.dtype == pl.String or member.dtype.is_integer() for member in kind.fields
+        )
+
+    if layout.has("properties"):
+        return []
+    found = {n: layout.fields.get(n, ()) for n in ("user_identity", "response", "request_params")}
+    return [h[0] for name, h in found.items() if len(h) == 1 and is_plain(name, cells[h[0]].dtype)]
+
+
 def fields_of(cells: pl.DataFrame, layout: Layout) -> pl.DataFrame:
-    """A text column for each scalar field, and what the structs and the parameters hold."""
+    """A text column for each scalar field, and what the structs and the parameters hold.
+
+    `parameters` is the whole map as JSON, but null where it came typed.
+    """
     given = cells.select(
         field_text(layout, name).alias(name) for name in _SCALARS if layout.has(name)
     )
@@ -56,13 +84,15 @@ def fields_of(cells: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     del columns["object"]
     columns["typed_object"] = _qualified(layout, cells) if layout.has("object") else nothing
     for read, struct in (
-        (_identity, raw_field(cells, layout, "user_identity")),
-        (_response, raw_field(cells, layout, "response")),
+        (_identity, _struct_field(cells, layout, "user_identity")),
+        (_response, _struct_field(cells, layout, "response")),
         (_metadata, raw_field(cells, layout, "identity_metadata")),
         (_parameters, _all_parameters(cells, layout)),
     ):
         if struct.null_count() == len(struct):
             part = json_text.repeated(_of_nothing(read), len(cells))
+        elif struct.dtype.is_nested():
+            part = read(struct)
         else:
             part = json_text.by_distinct(struct, read)
         for name, column in part.to_dict().items():
@@ -73,6 +103,12 @@ def fields_of(cells: pl.DataFrame, layout: Layout) -> pl.DataFrame:
             elif own.has_nulls():
                 columns[name] = own.fill_null(column)
     return pl.DataFrame(columns)
+
+
+def _struct_field(cells: pl.DataFrame, layout: Layout, name: str) -> pl.Series:
+    typed = (cells[h] for h in layout.fields.get(name, ()) if cells[h].dtype.is_nested())
+    found = next(typed, None)
+    return raw_field(cells, layout, name) if found is None else found
 
 
 @cache
@@ -118,6 +154,8 @@ def _unreadable(name: str) -> pl.Expr:
 
 def _unpack(cells: pl.Series, keys: Sequence[str], column: str = "") -> pl.DataFrame:
     """_CELL, _JSON and a text column for each key, from the cells of a struct or a map."""
+    if cells.dtype.is_nested():
+        return _typed_members(cells, keys)
     cells = cells.to_frame(_CELL).select(_TRIMMED).to_series()
     if cells.null_count() == len(cells):
         return pl.DataFrame([cells.alias(name) for name in (_CELL, _JSON, *keys)])
@@ -131,6 +169,14 @@ def _unpack(cells: pl.Series, keys: Sequence[str], column: str = "") -> pl.DataF
         _rewrite_as_json(texts, is_invalid, column)
         found = json_text.extract(texts, keys)
     return found.with_columns(cells, pl.when(VALID).then(texts).alias(_JSON)).drop(VALID)
+
+
+def _typed_members(cells: pl.Series, keys: Sequence[str]) -> pl.DataFrame:
+    """There is no text to fall back on, so _CELL and _JSON are null."""
+    given = Entries(cells).columns(keys) if cells.dtype == TEXT_MAP else cells.struct.unnest()
+    nothing = pl.Series([None], dtype=pl.String).new_from_index(0, len(cells))
+    members = {key: given[key].cast(pl.String) for key in keys if key in given}
+    return pl.DataFrame(dict.fromkeys((_CELL, _JSON, *keys), nothing) | members)
 
 
 def _rewrite_as_json(texts: pl.Series, is_chosen: pl.Series, column: str) -> None:
@@ -157,7 +203,7 @@ def _member(name: str) -> pl.Expr:
 
 
 def _identity(cells: pl.Series) -> pl.DataFrame:
-    is_struct = pl.col(_CELL).str.contains(r"^([{\[]|Row\()")
+    is_struct = pl.col(_CELL).str.contains(r"^([{\[]|Row\()").fill_null(True)
     return _members(cells, "user_identity").select(
         pl.when(is_struct).then(_unreadable("user_identity")).alias(UNREADABLE),
         principal=pl.when(is_struct).then(_member("email")).otherwise(_CELL),
@@ -183,8 +229,7 @@ def _metadata(cells: pl.Series) -> pl.DataFrame:
 
 
 def _parameters(cells: pl.Series) -> pl.DataFrame:
-    keys = [*actions.NAMING_PARAMETERS, *attribution.PARAMETERS]
-    found = _unpack(cells, [*keys, "workspace_id", "metastore_id", "dry_run"])
+    found = _unpack(cells, PARAMETER_KEYS)
     is_cut = pl.col(_JSON).is_null() & pl.col(_CELL).str.contains(r"truncated\W*$").fill_null(False)
     kept = pl.struct(pl.col(_CELL).alias("TRUNCATED")).struct.json_encode()
     return found.select(
@@ -199,7 +244,7 @@ def _parameters(cells: pl.Series) -> pl.DataFrame:
 
 def _all_parameters(cells: pl.DataFrame, layout: Layout) -> pl.Series:
     """The map of parameters, with those that have columns of their own added to it."""
-    whole = raw_field(cells, layout, "request_params")
+    whole = _struct_field(cells, layout, "request_params")
     if not layout.parameters:
         return whole
     if whole.count():

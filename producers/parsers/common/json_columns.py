@@ -16,7 +16,7 @@ from producers.parsers.common.parsed import ReadOptions
 
 # Whether the record is of a shape that has a status, though its own may be null or left out.
 HAS_STATUS = "\x01has status"
-_ENVELOPE_KEY = "records"
+ENVELOPE_KEY = "records"
 
 # An empty line, a comment or a code fence.
 _NO_ROW = re.compile(r"[\s\x1a]*(//.*|```\w*\s*)?")
@@ -30,6 +30,8 @@ def tabulate(batch: Batch, source: str, options: ReadOptions, *, is_file: bool =
     file, empty lines and comments are passed over.
     """
     records = batch.cells
+    if records.is_empty():
+        return batch
     if reasons := unfit_records(records[TEXT]):
         for index, reason in reasons.items():
             line, text = records.row(index)
@@ -47,7 +49,7 @@ def tabulate(batch: Batch, source: str, options: ReadOptions, *, is_file: bool =
 
 def _columns_of(records: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
     keys = json_text.keys_of(records[TEXT])
-    wrapped = keys.list.contains(_ENVELOPE_KEY) | records[TEXT].str.contains(r"^\s*\[")
+    wrapped = keys.list.contains(ENVELOPE_KEY) | records[TEXT].str.contains(r"^\s*\[")
     if wrapped.any():
         rows = zip(records[LINE], records[TEXT], wrapped, strict=True)
         opened = [
@@ -78,7 +80,7 @@ def _open_envelope(text: str) -> list[str]:
         document = orjson.loads(text)
     except orjson.JSONDecodeError:
         return [text]
-    inner = document.get(_ENVELOPE_KEY) if isinstance(document, dict) else document
+    inner = document.get(ENVELOPE_KEY) if isinstance(document, dict) else document
     if not isinstance(inner, list):
         return [text]
     try:

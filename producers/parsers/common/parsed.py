@@ -56,6 +56,8 @@ class Parsed:
     # What the file was taken for, in words: "system.access.audit as JSON Lines".
     shape: str
     events: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=PARSED_SCHEMA))
+    # The line or offset of each of those, which never falls.
+    event_lines: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.Int64))
     # The facts that those events state: a grant given, an owner changed, a member added.
     changes: list[Fact] = field(default_factory=list)
     # For each row of a snapshot, the facts that it states.

@@ -2,13 +2,13 @@
 
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
 from pipeline.model.errors import InputError
 from pipeline.model.headers import Layout
-from producers.formats.table import LINE, Batch, Table
+from producers.formats.table import LINE, Batch, Table, nested_as_json
 from producers.parsers.common.cells import time_cells
 from producers.parsers.common.headers import (
     AUDIT,
@@ -55,8 +55,10 @@ class WholeFile:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def with_columns(self, batch: Batch) -> Batch:
-        """A batch of this file with a column for each header, which JSON does not come with."""
-        return tabulate(batch, self.table.source, self.options) if self.table.is_json else batch
+        """A batch of this file with a column of text or times for each header."""
+        if self.table.is_json:
+            return tabulate(batch, self.table.source, self.options)
+        return replace(batch, cells=nested_as_json(batch.cells))
 
     def batches(self) -> Iterator[Batch]:
         """Reads the file from its first row."""

@@ -13,19 +13,27 @@ _PARTS = {
     "updateSchema": 2,
     "updateCatalog": 1,
 }
+_OF_CONTAINERS = ("updateSchema", "updateCatalog")
 RENAMING = frozenset(_PARTS)
 
 
 def renames_in(events: pl.DataFrame) -> pl.DataFrame | None:
     """The rename links, or None. The events must also have `parameters` and `result`."""
     updates = events.filter(pl.col("outcome") == OK, pl.col("action").is_in(RENAMING))
+    # Nearly all of these only echo a table that was written to.
+    may_rename = pl.any_horizontal(
+        pl.col("result").is_not_null(),
+        pl.col("action").is_in(_OF_CONTAINERS),
+        pl.col("parameters").str.contains(r"new_name|\\u00"),
+    )
+    updates = updates.filter(may_rename)
     if updates.is_empty():
         return None
     result = json_text.extract(updates["result"], ["full_name", "name"])
     request = json_text.extract(updates["parameters"], ["new_name", "name"])
     stated = [pl.lit(result["full_name"]), pl.lit(request["new_name"])]
     # A catalog has no full name, and older clients send a container's new name as `name`.
-    is_container = pl.col("action").is_in(["updateSchema", "updateCatalog"])
+    is_container = pl.col("action").is_in(_OF_CONTAINERS)
     stated += [pl.when(is_container).then(pl.lit(each["name"])) for each in (result, request)]
     new = pl.coalesce(map(fold_objects, stated))
     rows = updates.select(TIME_US, "action", "principal", "object", "metastore_id", new=new)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pipeline.catalog.context import Context
-from producers.parsers.audit.fast_path import FEWEST_ROWS
+from producers.parsers.audit.system_rows import FEWEST_SAMPLED_ROWS
 from tests.support.reading import event, read, write
 
 APP = "11111111-1111-4111-8111-111111111111"
@@ -24,7 +24,7 @@ def test_scim_gives_a_name_as_one_visible_line(tmp_path):
     assert names_in(tmp_path, json.dumps(listed)) == {APP: "pay loader"}
 
 
-@pytest.mark.parametrize("rows", [1, FEWEST_ROWS + 1])
+@pytest.mark.parametrize("rows", [1, FEWEST_SAMPLED_ROWS + 1])
 def test_identity_metadata_names_only_service_principals_once_a_day(tmp_path, rows):
     metadata = {"run_as": APP, "run_as_display_name": "loader"}
     metadata |= {"run_by": "ana@example.com", "run_by_display_name": "Ana Silva"}

@@ -1,1 +1,1 @@
-"""Everything that reads our topics: agents, the alert consumer, the archiver and repair."""
+"""Everything that reads our topics: agents, the alert consumer, the archiver and the rest."""

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Set
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import count
 
 import polars as pl
 
@@ -33,7 +34,7 @@ from pipeline.baseline.learner import BaselineLearner
 from pipeline.checks import unusual_read_volume
 from pipeline.checks.registry import RUN_CHECKS
 from pipeline.engine.findings import Findings
-from pipeline.engine.open_days import OpenDays
+from pipeline.engine.open_days import OpenDays, Watermarks
 from pipeline.evidence import layouts
 from pipeline.evidence.ownership import EvidenceOwner
 from pipeline.evidence.store import Evidence
@@ -154,7 +155,7 @@ class _Continuation:
             known = AlertMap(alert for _, alert in load_alerts(services, reader) if alert)
             sender, first_run_us = Sender(services.connection, producer), NEVER
             producer.begin_transaction()
-            for count, alert in enumerate(stored.values(), 1):
+            for number, alert in enumerate(stored.values(), 1):
                 if alert.check in RUN_CHECKS and alert.first_event_time:
                     first_run_us = min(first_run_us, parse_iso(alert.first_event_time))
                 ours = known.get(alert.id)
@@ -166,7 +167,7 @@ class _Continuation:
                     sender.send(
                         services.topics["alerts"], value.encode(), key=alert.id, headers=headers
                     )
-                if count % _ALERTS_A_TRANSACTION == 0:
+                if number % _ALERTS_A_TRANSACTION == 0:
                     sender.confirm()
                     producer.commit_transaction()
                     self._step()
@@ -186,34 +187,38 @@ class _Continuation:
         services, events = self._services, self._evidence.events
         read_context = services.context.log.read_context_at(stamp)
         agents = [
-            OpenDays(read_context, learner=BaselineLearner(n))
+            OpenDays(read_context, Watermarks(is_continued=True), learner=BaselineLearner(n))
             for n in range(services.topics.partitions)
         ]
         # Where retention has taken events, the stored alerts say more than what is left.
         thinned = self._evidence.thinned_days()
         spared = {each for day in thinned for each in (day, day + 1)}
         short_of_history = {day + later for day in thinned for later in range(DEPTH + 1)}
-        turn = findings_turn(services)
+        turns = count(findings_turn(services) + 1)
+
+        def send(findings: Findings) -> None:
+            header = {"lane": "evidence", "turn": next(turns)}
+            send_findings(services, self._sender, header, stamp, findings)
+
         for day in self._evidence.days_to_judge():
             stored = events.read_latest(partial(self._evidence.activity, day)).collect()
             for number, own in _by_partition(
                 read_context.context.erasures.in_frame(stored), len(agents)
             ):
                 agents[number].add(own, is_quiet=True, sent_us=now_us())
-                if findings := agents[number].flush()[0]:
-                    assert findings.volume
-                    findings.volume.spared_days = sorted(spared)
+                for findings in agents[number].flush():
                     findings.cases = [case for case in findings.cases if case.day not in spared]
-                    findings.is_restoring = True
+                    findings.thinned_days, findings.is_restoring = sorted(spared), True
                     for note in findings.notes:
                         note.is_news, note.is_partial = False, note.day in spared
-                    if day in short_of_history:
-                        _leave_volume_as_stored(findings, alerted.get(day, set()))
-                    findings.first_open_day, turn = None, turn + 1
-                    send_findings(services, self._sender, "evidence", turn, stamp, findings)
+                    if findings.volume:
+                        findings.volume.spared_days = sorted(spared)
+                        if day in short_of_history:
+                            _leave_volume_as_stored(findings, alerted.get(day, set()))
+                    send(findings)
                 self._step()
         restored = Findings(principals=[], first_day=0, last_day=0, cases=[])
-        send_findings(services, self._sender, "evidence", turn + 1, stamp, restored)
+        send(restored)
         with PartitionReader(services.connection) as reader:
             checkpoints, ends = (
                 Checkpoints(services, reader),
@@ -221,7 +226,7 @@ class _Continuation:
             )
             offsets = {place: events.offset(events.source(place)) for place in ends}
             for (place, offset), days in zip(sorted(offsets.items()), agents, strict=True):
-                state = Checkpoint(offset, stamp, days.marks, days.events, days.learner.history)
+                state = Checkpoint(offset, stamp, days.marks, days.dirty, days.learner.history)
                 checkpoints.save(place.partition, state)
         if ends != offsets and (stored_days := self._evidence.days_to_judge()):
             # An agent may have reported on these records already, and a repeat would be ignored.

@@ -19,6 +19,7 @@ from pipeline.alerts.folding import AlertFolder, Revision
 from pipeline.catalog.context import Context
 from pipeline.checks.common.read_context import ReadContext
 from pipeline.coverage.events import Coverage
+from pipeline.engine.findings import Findings
 from pipeline.engine.open_days import OpenDays
 from pipeline.evidence import layouts
 from pipeline.evidence.store import Evidence
@@ -106,17 +107,16 @@ class _Judge:
 
     def add(self, events: pl.DataFrame) -> None:
         self._days.add(events)
-        if self._days.needs_flush and self._days.waiting_events >= _JUDGE_EVERY_EVENTS:
-            self._flush()
+        if self._days.has_days_to_close and self._days.waiting_events >= _JUDGE_EVERY_EVENTS:
+            self._take(self._days.close_days())
 
     def finish(self) -> list[Alert]:
-        self._flush()
+        self._take(self._days.flush())
         return [alert for alert, _ in self._folder.revisions(now_us())]
 
-    def _flush(self) -> None:
-        findings, stale = self._days.flush()
-        assert stale is None, "the events were not in order"
-        if findings:
+    def _take(self, found: list[Findings]) -> None:
+        assert not self._days.dirty.has_closed_days, "the events were not in order"
+        for findings in found:
             self._folder.take_findings(findings)
 
 

@@ -42,7 +42,7 @@ def status(board: ProgressBoard, offsets: PartitionReader, topics: Topics) -> di
         **{FEED + feed: offsets.partitions_of(topics[role]) for feed, role in INLETS.items()},
         **{f"agent/{partition.partition}": [partition, context] for partition in audit},
         "alerts": [Partition(topics["findings"]), context],
-        "archiver": [*audit, context, alerts, rejects, lineage, Partition(topics["repairs"])],
+        "archiver": [*audit, context, alerts, rejects, lineage],
     }
     for name in ("alerts", "archiver"):
         if (

@@ -77,7 +77,7 @@ class Worker:
             # Faust takes a while to import, and the other parts do not need it.
             from consumers.agent.faust_app import run_agents
 
-            self._jobs["agents"] = partial(run_agents, services, stop, self.joined)
+            self._jobs["agents"] = partial(run_agents, services, evidence_url, stop, self.joined)
         else:
             self.joined.set()
 

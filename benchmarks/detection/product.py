@@ -53,8 +53,8 @@ class Product:
 def _judged(principals: Mapping[str, Reads]) -> VolumeFindings:
     days = OpenDays(ReadContext(Context()))
     days.add(events_of(principals))
-    findings, _ = days.flush()
-    assert findings and findings.volume
+    _, findings = days.flush()
+    assert findings.volume
     return findings.volume
 
 

@@ -4,10 +4,12 @@ import logging
 import time
 from collections import deque
 from collections.abc import Mapping
+from concurrent.futures import FIRST_COMPLETED, wait
 from typing import NamedTuple
 
 from consumers.agent.checkpoints import Checkpoints
 from consumers.agent.partition import PartitionState
+from consumers.agent.stored_events import StoredEvents
 from pipeline.kafka.progress import HEARTBEAT_S
 from pipeline.kafka.reader import PartitionReader
 from pipeline.kafka.services import Services
@@ -50,7 +52,7 @@ class BacklogDetector:
 
 log = logging.getLogger(__name__)
 
-# Read volume is judged on all of a day's reads, and saving writes all that are held. So both are
+# Read volume is judged on all of a day's reads, and saving counts all that are held. So both are
 # spaced by what they cost: under load, volume takes a tenth of the time and saving a twentieth.
 _VOLUME_SPACING = 10
 _SAVE_SPACING = 20
@@ -65,13 +67,16 @@ _BACKLOG_JUDGED_EVERY_S = 10
 _QUIET_S = 0.4
 _RACING_QUIET_S = 0.8
 _STALLED_S = 1
+# How long a tick waits for the thread that judges closed days, and so delays live events.
+_REJUDGE_S = 0.04
 
 
 class Agents:
     """The state of every partition that this worker owns. It is for one thread."""
 
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, evidence_url: str) -> None:
         self._services = services
+        self._stored = StoredEvents(services, evidence_url)
         self._reader = PartitionReader(services.connection, wait_ms=20)
         self._checkpoints = Checkpoints(services, self._reader)
         self._owned: dict[int, PartitionState] = {}
@@ -89,7 +94,11 @@ class Agents:
     def is_at_rest(self) -> bool:
         """Whether a tick has nothing to do until another record comes."""
         is_quiet = time.monotonic() - max(self._heard_at.values(), default=0) > 2 * _STALLED_S
-        return is_quiet and not any(partition.has_news for partition in self._owned.values())
+        return is_quiet and not any(p.has_news or p.closed.has_work for p in self._owned.values())
+
+    @property
+    def is_rejudging(self) -> bool:
+        return any(partition.closed.jobs for partition in list(self._owned.values()))
 
     def assign(self, numbers: set[int]) -> None:
         """Follow a rebalance.
@@ -99,7 +108,7 @@ class Agents:
         self._owned = {n: partition for n, partition in self._owned.items() if n in numbers}
         for number in sorted(numbers - self._owned.keys()):
             partition = PartitionState(
-                self._services, number, self._reader, self._checkpoints, self._beat
+                self._services, number, self._reader, self._checkpoints, self._stored, self._beat
             )
             self._owned[number] = partition
             self._heard_at[number] = 0
@@ -128,8 +137,8 @@ class Agents:
         is_backlog = self._backlog.is_backlog and now - newest < _RACING_QUIET_S
         is_behind = is_backlog or unread > _BACKLOG_RECORDS
         if not is_behind or now - self._judged_at > _BACKLOG_JUDGED_EVERY_S:
-            is_replay = any(each.has_many_waiting for each in self._owned.values())
-            self._judge(is_thorough=is_replay or now - newest > _QUIET_S)
+            self._judge(is_thorough=is_behind or now - newest > _QUIET_S)
+        self._rejudge(is_behind=is_behind)
         self._report()
         # A burst is over sooner if saving waits for a lull.
         is_lull = now - newest > _STALLED_S
@@ -138,12 +147,12 @@ class Agents:
 
     def _judge(self, *, is_thorough: bool) -> None:
         """Judge new events. While they keep coming, partitions take turns at read volume."""
-        waiting = [number for number, partition in self._owned.items() if partition.has_news]
+        for partition in self._owned.values():
+            partition.judge_rules()
+            self._beat()
+        waiting = [number for number, each in self._owned.items() if each.has_news_of_volume]
         waiting.sort(key=lambda number: self._flushed_at.get(number, 0))
         turns = len(waiting) if is_thorough else int(time.monotonic() >= self._flush_at)
-        for number in waiting[turns:]:
-            self._owned[number].judge_all_but_volume()
-            self._beat()
         for number in waiting[:turns]:
             started = time.monotonic()
             self._owned[number].flush()
@@ -151,6 +160,16 @@ class Agents:
             self._flush_at = now + _VOLUME_SPACING * min(now - started, _HIGHEST_COST_S)
             self._beat()
         self._judged_at = time.monotonic()
+
+    def _rejudge(self, *, is_behind: bool) -> None:
+        until = time.monotonic() + (0 if is_behind else _REJUDGE_S)
+        while True:
+            for partition in self._owned.values():
+                partition.rejudge(is_behind=is_behind)
+            jobs = [job for partition in self._owned.values() for job in partition.closed.jobs]
+            left_s = until - time.monotonic()
+            if left_s <= 0 or not jobs or not wait(jobs, left_s, FIRST_COMPLETED).done:
+                return
 
     def _beat(self) -> None:
         """Report that we are alive. Under a backlog the next tick may be minutes away."""
@@ -163,6 +182,8 @@ class Agents:
         self._reported_at = time.monotonic()
 
     def save(self) -> None:
+        """Judge what is in memory, and save every partition."""
+        self._judge(is_thorough=True)
         self._saved.clear()
         self._save(at_most=None)
 

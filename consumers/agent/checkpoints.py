@@ -2,30 +2,30 @@
 
 Every checkpoint is a true state of the partition's log, whoever wrote it and however late. So a
 frozen worker that wakes and writes an old one costs its successor some rereading, and no more.
+It holds no events, since the evidence and the log have them.
 """
 
-import io
 import logging
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
-import polars as pl
 import pyarrow as pa
 from kafka import KafkaAdminClient, TopicPartition, errors
+from pydantic import TypeAdapter
 
-from pipeline.baseline.history import BaselineHistory, is_outdated
-from pipeline.engine.held_events import HeldEvents
+from pipeline.baseline.history import BaselineHistory
+from pipeline.baseline.learner import FIRST_DAY
+from pipeline.engine.dirty import Dirty, Scope
 from pipeline.engine.open_days import Watermarks
 from pipeline.kafka import audit_batches, envelope
 from pipeline.kafka.connection import is_refusal
 from pipeline.kafka.reader import ExpiredError, PartitionReader
 from pipeline.kafka.services import Services
-from pipeline.model.attribution import attributed
 from pipeline.model.errors import InputError
-from pipeline.model.events import CHECK_SCHEMA, in_schema
 
 log = logging.getLogger(__name__)
 _ATTEMPTS = 5
+_STATE = TypeAdapter(tuple[Watermarks, Dirty])
+_LAST_WITH_EVENTS = 4
 
 
 class Checkpoint(NamedTuple):
@@ -34,8 +34,8 @@ class Checkpoint(NamedTuple):
     next_offset: int
     stamp: int
     marks: Watermarks
-    held: HeldEvents
-    history: BaselineHistory | None = None
+    dirty: Dirty
+    history: BaselineHistory
 
 
 class Checkpoints:
@@ -48,7 +48,7 @@ class Checkpoints:
         self._admin: Any = None
 
     def save(self, partition: int, checkpoint: Checkpoint) -> None:
-        """Save a checkpoint. The findings and repair requests that it covers must be confirmed."""
+        """Save a checkpoint. The findings that it covers must be confirmed."""
         # 1. Write the parts. Until the last arrives they are ignored.
         written = self._write(partition, checkpoint)
         # 2. Delete all that came before. The topic always starts at or before a whole checkpoint.
@@ -72,16 +72,15 @@ class Checkpoints:
         return None
 
     def _write(self, partition: int, checkpoint: Checkpoint) -> range:
-        history = audit_batches.to_arrow((checkpoint.history or BaselineHistory()).frame())
-        split, packed = _packed(checkpoint.held, history)
+        state = _STATE.dump_json((checkpoint.marks, checkpoint.dirty))
+        history = audit_batches.to_arrow(checkpoint.history.frame())
         header = {
-            "split": split,
+            "split": len(state),
             "next_offset": checkpoint.next_offset,
             "stamp": checkpoint.stamp,
-            "marks": asdict(checkpoint.marks),
             "partitions": self._services.topics.partitions,
         }
-        records = envelope.seal_packed("checkpoint", header, packed)
+        records = envelope.seal_in_parts("checkpoint", header, state + history)
         topic = self._services.topics["checkpoints"]
         return self._sender.deliver(topic, records, partition=partition)
 
@@ -104,40 +103,39 @@ class Checkpoints:
                 f"{topics.partitions}, which splits principals' histories. Use a new --prefix with "
                 "the --partitions that you want, and load again whatever was not yet stored."
             )
-        # Version 1 has only the events, and no split. Before version 4 they lack `access`, which
-        # the action stands in for until the archiver has their days judged from the evidence.
         with message.opened() as payload:
-            frames = map(pl.DataFrame, pa.ipc.open_stream(payload))
-            events = HeldEvents(in_schema(f if "access" in f else attributed(f)) for f in frames)
+            if header["version"] > _LAST_WITH_EVENTS:
+                marks, dirty = _STATE.validate_json(payload.read(header["split"]))
+            else:
+                marks, dirty = _migrated(header)
+                for _ in pa.ipc.open_stream(payload):
+                    pass
+            # Version 1 has no baselines.
             rest = payload.read()
-        stored = audit_batches.from_arrow(rest) if rest else None
-        history = None if stored is None else BaselineHistory.from_frame(stored)
-        marks = Watermarks(**header["marks"])
-        if stored is not None and is_outdated(stored):
-            # The agent then asks repair to learn them again from the evidence.
-            marks.unlearned_from_day = None
-        return Checkpoint(header["next_offset"], header["stamp"], marks, events, history)
+        history = BaselineHistory()
+        if rest:
+            history = BaselineHistory.from_frame(audit_batches.from_arrow(rest))
+        return Checkpoint(header["next_offset"], header["stamp"], marks, dirty, history)
 
 
-def _packed(events: HeldEvents, history: memoryview) -> tuple[int, bytes]:
-    """The size of the events as an Arrow stream, and that stream with the history, compressed.
+def _migrated(header: envelope.Header) -> tuple[Watermarks, Dirty]:
+    """The state of a release whose archiver judged the closed days, with every day dirty.
 
-    Spelled out, they are four times their size, so they pass a piece at a time: once to be
-    measured, because a reader may need the size first, and once to be written.
+    That covers whatever it had asked of the archiver and never got, and gives baselines that can
+    be rewound. Its own serve until then.
     """
-
-    def write_to(sink: Any) -> None:
-        oldest = pl.CompatLevel.oldest()
-        schema = pl.DataFrame(schema=CHECK_SCHEMA).to_arrow(compat_level=oldest).schema
-        with pa.ipc.new_stream(sink, schema) as writer:
-            for frame in events.frames():
-                writer.write_table(frame.to_arrow(compat_level=oldest))
-
-    write_to(counter := pa.MockOutputStream())
-    with envelope.compressing(packed := io.BytesIO(), counter.size() + len(history)) as stream:
-        write_to(stream)
-        stream.write(history)
-    return counter.size(), packed.getvalue()
+    old = header["marks"]
+    marks = Watermarks(
+        watermark_us=old["watermark_us"],
+        newest_us=old.get("newest_us") or old["watermark_us"],
+        events=old["events"],
+        late_events=old["late_events"],
+    )
+    marks.first_open_day = marks.first_held_day = marks.unlearned_from_day = old["first_open_day"]
+    dirty = Dirty()
+    for scope in (dirty.unknown_days, dirty.baselines.wrong, dirty.volume):
+        scope.widen(Scope(max(header["next_offset"] - 1, 0), FIRST_DAY, everyone=True))
+    return marks, dirty
 
 
 def _further(

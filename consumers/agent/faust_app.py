@@ -34,6 +34,8 @@ from pipeline.model.errors import UnreachableError
 log = logging.getLogger(__name__)
 
 _TICK_S = 0.05
+# A tick then does the waiting itself, for the thread that reads the evidence.
+_BUSY_TICK_S = 0.005
 _RESTING_TICK_S = 1
 # Faust fixes this at 1.5 s. A fetch for the quiet partitions holds up the others that long.
 _FETCH_WAIT_MS, _RESTING_FETCH_WAIT_MS = 50, 3_000
@@ -43,20 +45,24 @@ _LEAVE_WITHIN_S = 5
 _CLEAR_UP_WITHIN_S = 90
 
 
-def run_agents(services: Services, stop: threading.Event, ready: threading.Event) -> None:
+def run_agents(
+    services: Services, evidence_url: str, stop: threading.Event, ready: threading.Event
+) -> None:
     """Run the agents until `stop`. Then judge what was taken, save it and leave the group."""
     # Not `asyncio.run`, which would wait for ever for tasks of Faust's that ignore cancellation.
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
-    loop.run_until_complete(_Host(services, stop, ready).run())
+    loop.run_until_complete(_Host(services, evidence_url, stop, ready).run())
 
 
 class _Host:
     """Keeps the agents' state through the lives of any number of Faust applications."""
 
-    def __init__(self, services: Services, stop: threading.Event, ready: threading.Event) -> None:
+    def __init__(
+        self, services: Services, evidence_url: str, stop: threading.Event, ready: threading.Event
+    ) -> None:
         self._services, self._stop, self._ready = services, stop, ready
-        self._agents = Agents(services)
+        self._agents = Agents(services, evidence_url)
         # All work on the state runs in one thread, in order, and leaves Faust free to rebalance.
         self._executor = ThreadPoolExecutor(1, "agents")
         self._failure: BaseException | None = None
@@ -107,7 +113,7 @@ class _Host:
                 await asyncio.wait_for(self._woken.wait(), _RESTING_TICK_S)
         if not is_resting or self._woken.is_set():
             _set_fetch_wait(app, _FETCH_WAIT_MS)
-            await asyncio.sleep(_TICK_S)
+            await asyncio.sleep(_BUSY_TICK_S if self._agents.is_rejudging else _TICK_S)
 
     def _raise_if_hopeless(self, crash: BaseException) -> None:
         if isinstance(crash, BrokerResponseError):

@@ -1,15 +1,19 @@
 """One audit partition's state: a fold of its log, with the offset that it covers."""
 
-from collections.abc import Callable
+import logging
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_COMPLETED, wait
 
 import orjson
 import polars as pl
 
 from consumers.agent.checkpoints import Checkpoint, Checkpoints
-from consumers.common.relearned_baselines import RelearnedBaselinesReader
-from consumers.common.stale_findings import by_lane, send_findings
+from consumers.agent.stored_events import StoredEvents
+from consumers.common.stale_findings import agent_header, send_findings
 from pipeline.baseline.learner import BaselineLearner
-from pipeline.engine.findings import Findings, RepairRequest
+from pipeline.engine.closed_days import ClosedDays
+from pipeline.engine.findings import Findings
 from pipeline.engine.open_days import OpenDays, Watermarks
 from pipeline.kafka import audit_batches, envelope
 from pipeline.kafka.progress import Progress, ProgressReporter
@@ -19,10 +23,16 @@ from pipeline.model.names import partition_of
 from pipeline.model.times import iso
 from pipeline.privacy.stored_rows import as_stored
 
-_MANY_EVENTS = 20_000
+log = logging.getLogger(__name__)
+
 _PRINCIPALS_A_RECORD = 2_000
 # Even with every character escaped, this much fits a Kafka record.
 _NAME_CHARS_A_RECORD = 120_000
+# While late events pour in, closed days wait for a lull, so as not to be judged over and over.
+_MANY_LATE_EVENTS, _LULL_S, _SWEEP_AT_LEAST_EVERY_S = 1_000, 0.5, 30
+# A backlog that overtakes the loading of memory has to be read back, so it waits this long.
+_LOAD_WITHIN_S = 5
+_LONGEST_PAUSE_S = 30
 
 
 class PartitionState:
@@ -37,6 +47,7 @@ class PartitionState:
         number: int,
         reader: PartitionReader,
         checkpoints: Checkpoints,
+        stored: StoredEvents,
         between_steps: Callable[[], None] = lambda: None,
     ) -> None:
         self._between_steps = between_steps
@@ -49,36 +60,47 @@ class PartitionState:
         self._count_records = 0
         saved = checkpoints.load(number)
         self._stamp = services.context.reach(saved.stamp) if saved else 0
-        read_context = services.context.log.read_context_at(self._stamp)
-        marks, held, history = saved[2:] if saved else (None, None, None)
-        learner = BaselineLearner(number, history)
-        self._days = OpenDays(
-            read_context, marks, held, learner, packs_cases=True, between_parts=between_steps
+        marks, dirty, history = saved[2:] if saved else (None, None, None)
+        days = self._days = OpenDays(
+            services.context.log.read_context_at(self._stamp),
+            marks,
+            dirty,
+            BaselineLearner(number, history),
+            partitions=services.topics.partitions,
+            packs_cases=True,
+            between_parts=between_steps,
         )
-        self._relearned = RelearnedBaselinesReader()
+        self.closed = ClosedDays(
+            days, lambda: stored.open(number, is_continued=days.marks.is_continued), stored.submit
+        )
         self._saved_offset = saved.next_offset if saved else 0
-        self.next_offset = services.start_offsets(reader, [(self.place, self._saved_offset)])[
-            self.place
-        ]
-        self._flushed = (self.next_offset, self._stamp)
-        self._judged_offset = self.next_offset
+        wanted = [(self.place, self._saved_offset)]
+        days.offset = services.start_offsets(reader, wanted)[self.place]
+        self._saved_progress = self._progress
+        if days.offset > self._saved_offset:
+            # The evidence may have the records that expired.
+            days.rejudge(days.marks.first_held_day)
+        # The former owner may have judged this far. Closed days are not judged as of less.
+        self._taken_over_at = reader.ends([self.place])[self.place]
+        self._pouring_until = self._retry_at = self._pause_s = 0.0
+        self._swept_at = time.monotonic()
+
+    @property
+    def next_offset(self) -> int:
+        return self._days.offset
 
     @property
     def marks(self) -> Watermarks:
         return self._days.marks
 
     @property
-    def has_news_for_rules(self) -> bool:
-        return self.next_offset > self._judged_offset
-
-    @property
-    def has_many_waiting(self) -> bool:
-        """Whether so many events wait that judging read volume apart would be waste."""
-        return self._days.waiting_events > _MANY_EVENTS and self._judged_offset == self._flushed[0]
-
-    @property
     def has_news(self) -> bool:
-        return self.next_offset > self._flushed[0]
+        return bool(self._days.dirty.rules or self._days.dirty.volume)
+
+    @property
+    def has_news_of_volume(self) -> bool:
+        days = self._days
+        return bool(days.dirty.volume) or days.marks.first_held_day < days.marks.first_open_day
 
     def take(self, offset: int, value: bytes | None) -> None:
         """Apply a record from Faust. Repeats are ignored, and any gap before it is fetched."""
@@ -93,86 +115,105 @@ class PartitionState:
         for record in self._reader.read_to({self.place: end}):
             self._apply(record.offset, record.value)
             self._between_steps()
-        self.next_offset = max(self.next_offset, end)
+        self._days.offset = max(self.next_offset, end)
+
+    def judge_rules(self) -> None:
+        """Deliver the findings of every check but read volume, on the days in memory."""
+        self._send(self._days.judge_rules())
 
     def flush(self) -> None:
-        """Deliver the effects of every record taken."""
-        if not self.has_news:
-            return
-        findings, stale = self._days.flush()
-        # 1. Findings first: they hand the closed days over, so that repair has the last word.
-        self._send(findings)
-        # 2. Then the request to repair them.
-        if stale:
-            self._request(
-                RepairRequest(
-                    partition=self.place.partition, offset=self.next_offset, **stale._asdict()
-                )
-            )
-        self._flushed = (self.next_offset, self._stamp)
+        """Deliver all findings on the days in memory."""
+        self._send(self._days.flush())
 
-    def judge_all_but_volume(self) -> None:
-        """Deliver the findings of every check but read volume, or flush if more is due."""
-        if not self._days.has_only_new_events:
-            self.flush()
-        elif self.has_news_for_rules:
-            self._send(self._days.judge_all_but_volume())
+    def rejudge(self, *, is_behind: bool) -> None:
+        """Deliver what has been judged from the store, and set more going. It does not wait."""
+        now, closed = time.monotonic(), self.closed
+        if now < self._retry_at:
+            closed.jobs.clear()
+            return
+        is_lull = not is_behind and now >= self._pouring_until
+        if is_lull or not closed.has_work:
+            self._swept_at = now
+        is_due = is_lull or now - self._swept_at > _SWEEP_AT_LEAST_EVERY_S
+        self._send(closed.step(may_sweep=is_due and self.next_offset >= self._taken_over_at))
+        if failure := closed.failure:
+            self._pause_s = min(2 * self._pause_s or 0.1, _LONGEST_PAUSE_S)
+            closed.failure, self._retry_at = None, now + self._pause_s
+            # The first is most likely a file that was replaced as we read it.
+            level = logging.WARNING if self._pause_s > 1 else logging.DEBUG
+            log.log(level, "Stored days of %s wait to be judged. %s", self.place, failure)
+        elif not closed.has_work:
+            self._pause_s = 0
 
     def checkpoint(self) -> None:
-        if self.next_offset == self._saved_offset:
-            return
-        self.flush()
-        self._publish_counts()
         days = self._days
+        if self._progress == self._saved_progress or days.memory != "loaded":
+            return
+        days.absorb()
+        self._publish_counts()
         state = Checkpoint(
-            self.next_offset, self._stamp, days.marks, days.events, days.learner.history
+            self.next_offset, self._stamp, days.marks, days.dirty, days.learner.history
         )
         self._checkpoints.save(self.place.partition, state)
-        self._saved_offset = self.next_offset
+        self._saved_offset, self._saved_progress = self.next_offset, self._progress
 
     def report(self) -> None:
-        marks = self._days.marks
-        offset, stamp = self._flushed
+        days, context = self._days, self._services.context.place
         self._reporter.report(
             Progress(
                 part=f"agent/{self.place.partition}",
-                positions={str(self.place): offset, str(self._services.context.place): stamp},
+                positions={str(self.place): days.judged_offset, str(context): self._stamp},
                 counts={
-                    "events": marks.events,
-                    "late_events": marks.late_events,
-                    "held_events": len(self._days.events),
+                    "events": days.marks.events,
+                    "late_events": days.marks.late_events,
+                    "held_events": len(days.events),
+                    "dirty_days": len(days.dirty.closed.keys() | days.dirty.judging.keys()),
+                    "days_rejudged": self.closed.days_judged,
+                    "scored_offset": min(days.offset, days.dirty.volume.since_offset),
                     "checkpoint_offset": self._saved_offset,
                 },
-                watermark_us=marks.watermark_us,
+                watermark_us=days.marks.watermark_us,
             )
         )
 
+    @property
+    def _progress(self) -> tuple[int, int, int]:
+        return self.next_offset, self._days.judged_offset, self.closed.days_judged
+
     def _apply(self, offset: int, value: bytes | None) -> None:
-        if offset < self.next_offset:
+        days = self._days
+        if offset < days.offset:
             return
         try:
             batch = audit_batches.decode(value, whole=False)
-            relearned = self._relearned.take(offset, value) if batch.events.is_empty() else None
         except envelope.MalformedRecordError:
             # The archiver reads the same record, and reports it.
-            self.next_offset = offset + 1
+            days.offset = offset + 1
             return
-        if relearned:
-            self.flush()
-            self._days.take_relearned(*relearned)
+        days.offset, late_events = offset, days.marks.late_events
         if batch.stamp > self._stamp:
-            stamp = self._services.context.reach(batch.stamp)
-            self._move_context(stamp)
+            self._move_context(self._services.context.reach(batch.stamp))
         if batch.rejudge_from_day is not None:
-            self._days.rejudge(batch.rejudge_from_day)
-        if batch.hand_over_us is not None:
-            self.flush()
-            self._days.hand_over(batch.hand_over_us)
+            days.rejudge(batch.rejudge_from_day)
         events = self._forward_misplaced(batch, value) if batch.may_be_misplaced else batch.events
-        self._days.add(events, is_quiet=batch.is_quiet, sent_us=batch.sent_us)
-        self.next_offset = offset + 1
-        if self._days.needs_flush:
-            self.flush()
+        days.add(events, is_quiet=batch.is_quiet, sent_us=batch.sent_us)
+        days.offset = offset + 1
+        if days.marks.late_events - late_events >= _MANY_LATE_EVENTS:
+            self._pouring_until = time.monotonic() + _LULL_S
+        if days.has_days_to_close:
+            self._wait_for_memory()
+        if days.has_days_to_close:
+            self._send(days.close_days())
+
+    def _wait_for_memory(self) -> None:
+        """Gives up at once if the evidence is ahead of us, and soon if the store is slow."""
+        while self._days.memory != "loaded" and time.monotonic() >= self._retry_at:
+            self.rejudge(is_behind=True)
+            if not self.closed.is_loading:
+                return
+            if not wait(self.closed.jobs, _LOAD_WITHIN_S, FIRST_COMPLETED).done:
+                self._retry_at = time.monotonic() + _LOAD_WITHIN_S
+            self._between_steps()
 
     def _forward_misplaced(self, batch: audit_batches.Batch, value: bytes | None) -> pl.DataFrame:
         """Send on the events whose reader belongs to another partition, and return our own."""
@@ -194,27 +235,18 @@ class PartitionState:
         return batch.events.filter(~is_misplaced)
 
     def _move_context(self, stamp: int) -> None:
-        log = self._services.context.log
+        contexts = self._services.context.log
         if self._days.marks.newest_us is None:
-            self._days.use_context(log.read_context_at(stamp), None)
+            self._days.use_context(contexts.read_context_at(stamp), None)
         else:
-            for read_context, reach in log.steps(self._stamp, stamp):
+            for read_context, reach in contexts.steps(self._stamp, stamp):
                 self._days.use_context(read_context, reach)
         self._stamp = stamp
 
-    def _send(self, findings: Findings | None) -> None:
-        for lane, part in by_lane(self.place.partition, findings) if findings else ():
-            if part.volume or self.has_news_for_rules:
-                turn = self.next_offset
-                send_findings(self._services, self._sender, lane, turn, self._stamp, part)
-        self._judged_offset = self.next_offset
-
-    def _request(self, request: RepairRequest) -> None:
-        if sum(map(len, request.principals or ())) > _NAME_CHARS_A_RECORD:
-            request = request.model_copy(update={"principals": None})
-        payload = envelope.compress(request.model_dump_json().encode())
-        record = envelope.seal("repair", {"stamp": self._stamp}, payload)
-        self._sender.deliver(self._services.topics["repairs"], [record])
+    def _send(self, found: Iterable[Findings]) -> None:
+        for findings in found:
+            header = agent_header(self.place.partition, findings)
+            send_findings(self._services, self._sender, header, self._stamp, findings)
 
     def _publish_counts(self) -> None:
         watermark_us = self._days.marks.watermark_us

@@ -246,14 +246,15 @@ class AlertConsumer:
         self._services.context.reach(message.header["stamp"])
         self._follow_context()
         # The fence moves only after the last lot, so a successor takes the whole message again.
-        from_day = self._fences.first_open_days.get(message.header["lane"])
+        findings.overruled = self._fences.overruled(message.header)
         try:
-            taken = self._folder.take_packed_cases(findings, from_day, self._commit_if_many_drafts)
+            taken = self._folder.take_packed_cases(findings, self._commit_if_many_drafts)
         except ValidationError as error:
             self._rejects.append(record.rejected(error))
             return
-        self._folder.take_findings(findings, self._fences.admit(message.header, findings), taken)
-        if self._lagging:
+        self._folder.take_findings(findings, taken)
+        self._fences.admit(message.header, findings)
+        if self._lagging and "learned" in message.header:
             self._lagging.hear(findings)
         self._assembler.forget(self._fences.is_stale)
 

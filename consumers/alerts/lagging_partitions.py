@@ -24,8 +24,11 @@ class LaggingPartitions:
         self._promised: tuple[int, int] | None = None
 
     def hear(self, findings: Findings) -> None:
-        if findings.volume and findings.first_open_day is not None:
-            self._reached[findings.volume.partition] = findings.last_day
+        """Take findings from an agent."""
+        if volume := findings.volume:
+            self._reached[volume.partition] = max(
+                self._reached[volume.partition], findings.last_day
+            )
 
     def ready_until(self, wanted_day: int, findings_read: int) -> int:
         """The last day that may be judged. A partition with nothing to read holds up nobody."""
@@ -38,7 +41,7 @@ class LaggingPartitions:
             busy = [
                 behind[place.partition] + LAG_DAYS - 1
                 for place, end in ends.items()
-                if self._board.position(f"agent/{place.partition}", place) < end
+                if self._scored_offset(place.partition) < end
             ]
             # An agent reports its position after its findings, so these have all that it sent.
             findings = self._services.place("findings")
@@ -48,3 +51,8 @@ class LaggingPartitions:
             return min(behind.values()) + LAG_DAYS - 1
         self._promised = None
         return day
+
+    def _scored_offset(self, partition: int) -> int:
+        """Not the agent's position, which late rows can hold back for as long as they come."""
+        report = self._board.parts.get(f"agent/{partition}")
+        return report.counts.get("scored_offset", 0) if report else 0

@@ -1,1 +1,1 @@
-"""The archiver, which stores the topics as evidence, and keeps and rejudges that evidence."""
+"""The archiver, which stores the topics as evidence, and keeps that evidence."""

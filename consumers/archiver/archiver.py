@@ -1,7 +1,6 @@
 """Commits every event, link, run, fact, policy, alert revision and reject to the evidence, once."""
 
 import threading
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,6 @@ import polars as pl
 
 from consumers.archiver.event_buffer import EventBuffer
 from consumers.archiver.maintenance import Maintenance
-from consumers.archiver.rejudging import Repairs
 from consumers.archiver.run_joins import publish_missing_flows, unstored
 from consumers.archiver.topic_rows import new_fact_rows, policy_rows, reject_in, revision_in
 from consumers.archiver.upgrade import Upgrade
@@ -25,7 +23,7 @@ from pipeline.kafka import audit_batches, envelope
 from pipeline.kafka.context_topic import Entry
 from pipeline.kafka.frame_batches import LINK_BATCHES, RUN_BATCHES
 from pipeline.kafka.lease import HoldsLease, Share
-from pipeline.kafka.progress import Progress, ProgressBoard, ProgressReporter
+from pipeline.kafka.progress import Progress, ProgressReporter
 from pipeline.kafka.reader import Partition, PartitionReader, Record
 from pipeline.kafka.services import Services
 from pipeline.model.links import LINK_SCHEMA
@@ -36,8 +34,6 @@ OnCommit = Callable[[str], None]
 
 _FRAME_BYTES = 64 << 20
 _ROWS = 20_000
-# While events pour in, repair waits for a lull, so as not to judge one day over and over.
-_REPAIR_AT_LEAST_EVERY_S = 30
 
 
 def store_name(services: Services, evidence_url: str) -> str:
@@ -119,7 +115,7 @@ class Archiver:
         return self._services.context.latest
 
     def _lead(self) -> dict[Partition, int]:
-        """Take on the other tables. Returns where to read the topics that have no buffer."""
+        """Take on the other tables. Returns where to read the context, which has no one buffer."""
         services, evidence, reader, latest = (
             self._services,
             self._evidence,
@@ -145,22 +141,15 @@ class Archiver:
             services.place("alerts"): self._alerts,
             services.place("rejects"): self._rejects,
         }
-        self._repairs_partition = services.place("repairs")
-        repaired = ProgressBoard(reader, services.topics).position(
-            "archiver", self._repairs_partition
-        )
-        start = services.start_offsets(reader, [(self._repairs_partition, repaired)])
-        self._repairs = Repairs(services, evidence, start[self._repairs_partition])
-        self._repaired_at = time.monotonic()
         ends = reader.ends([*self._buffer_of, *services.audit_partitions])
         self._upgrade = Upgrade(services, evidence, ends)
         self._context_read = {
             buffer: buffer.stored(self._context) for buffer in (self._policies, self._facts)
         }
-        return {**start, self._context: services.context.catch_up()}
+        return {self._context: services.context.catch_up()}
 
     def step(self) -> None:
-        records = self._reader.read(0 if self._maintenance and self._repairs.is_running else 0.1)
+        records = self._reader.read(0.1)
         for record in records:
             try:
                 self._take(record)
@@ -179,14 +168,6 @@ class Archiver:
         self.commit()
         if self._maintenance:
             self._upgrade.step(self._stored)
-            overdue = time.monotonic() - self._repaired_at > _REPAIR_AT_LEAST_EVERY_S
-            if self._events.is_empty or self._repairs.is_running or overdue:
-                self._sender.confirm()
-                self._repairs.step(
-                    self._reader.positions[self._repairs_partition],
-                    lambda number: self._stored(self._services.place("audit", number)),
-                )
-                self._repaired_at = time.monotonic()
             self._maintenance.step(is_idle=self._events.is_empty and not records)
         self.report()
 
@@ -218,9 +199,7 @@ class Archiver:
         if self._maintenance:
             own = {p: b.stored(p) for p, b in self._buffer_of.items() if b is not self._events}
             own[self._context] = min(each.stored(self._context) for each in self._context_read)
-            own[self._repairs_partition] = self._repairs.done_offset
             counts = counted.counts | {"rejects": self._evidence.rejects.count()}
-            counts["days_repaired"] = self._repairs.days_repaired
             positions = {str(place): offset for place, offset in own.items()}
             self._reporter.report(
                 counted.model_copy(update={"positions": positions, "counts": counts})
@@ -245,8 +224,6 @@ class Archiver:
             self._alerts.put(place, revision_in(record))
         elif buffer is self._rejects:
             self._rejects.put(place, reject_in(record))
-        elif record.place == self._repairs_partition:
-            self._repairs.take(record)
 
     def _reject(self, record: Record, reason: Exception) -> None:
         self._sender.reject(self._services.topics, record.rejected(reason))

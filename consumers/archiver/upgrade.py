@@ -1,7 +1,7 @@
 """Having the stored days judged again, once, after the events' format has changed what they mean.
 
-The agents hold events without their records, so only the evidence can say what those events mean
-now. Each agent is told to pass its days to repair, whose alerts are corrections and page nobody.
+An event may now be another principal's, and so another partition's, which only the evidence can
+tell that partition. What the agents then find are corrections, and page nobody.
 """
 
 import logging
@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping
 
 import polars as pl
 
+from pipeline.baseline.learner import FIRST_DAY
 from pipeline.catalog.administration_events import administration_facts, reader_of
 from pipeline.catalog.event_parameters import COLUMNS
 from pipeline.evidence.store import Evidence
 from pipeline.evidence.table import UPGRADED_FROM
-from pipeline.kafka import audit_batches
 from pipeline.kafka.context_topic import Update
 from pipeline.kafka.reader import Partition
 from pipeline.kafka.services import Services
@@ -41,7 +41,7 @@ def stored_administration(evidence: Evidence) -> list[Fact]:
 
 
 class Upgrade:
-    """Asks for the repair. A crash before it has noted that makes it ask again, harmlessly."""
+    """Asks the agents. A crash before it has noted that makes it ask again, harmlessly."""
 
     def __init__(
         self, services: Services, evidence: Evidence, ends: Mapping[Partition, int]
@@ -57,16 +57,13 @@ class Upgrade:
         if not self._is_due or any(stored(place) < end for place, end in self._ends.items()):
             return
         services, evidence = self._services, self._evidence
-        if (newest_us := evidence.events.read_latest(evidence.newest_event_us)) is not None:
+        if evidence.events.read_latest(evidence.days_to_judge):
             log.info("Judging the stored days again, by what events mean in this release.")
             facts = evidence.events.read_latest(lambda: stored_administration(evidence))
             services.context.catch_up()
             update = Update(facts=services.context.latest.unknown(facts), is_quiet=True)
             services.context.publish(services.sender(), update)
-            # Events from a clock that runs ahead are held by the agents too.
-            until_us = max(newest_us, evidence.days()[-1] * DAY_US)
-            marker = audit_batches.hand_over_marker(services.context.catch_up(), until_us)
-            for place in services.audit_partitions:
-                services.sender().deliver(place.topic, [marker], partition=place.partition)
+            services.context.catch_up()
+            services.mark_partitions(rejudge_from_day=FIRST_DAY)
         evidence.events.set_note(UPGRADED_FROM, lambda _: "")
         self._is_due = False

@@ -74,7 +74,8 @@ def send_outcomes(
     for outcome in outcomes:
         findings = outcome.findings()
         findings.quiet = [case.id for case in findings.cases if case.id in quiet]
-        send_findings(services, sender, f"check/{outcome.check}", turn, stamp, findings)
+        header = {"lane": f"check/{outcome.check}", "turn": turn}
+        send_findings(services, sender, header, stamp, findings)
 
 
 def origins_of(services: Services, evidence: Evidence, since_us: int) -> RowOrigins:

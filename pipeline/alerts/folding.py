@@ -6,8 +6,6 @@ lack is withdrawn.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 from pipeline.alerts.alert_map import AlertMap
 from pipeline.alerts.decisions import REOPENED, Decisions
@@ -28,19 +26,8 @@ from pipeline.engine.findings import Findings, QueryRun, unpacked
 from pipeline.engine.run_judge import RunJudge
 from pipeline.model.alerts import Alert
 from pipeline.model.cases import Case
+from pipeline.model.names import partition_of
 from pipeline.model.times import ALWAYS, DAY_US, NEVER, iso, parse_iso
-
-
-@dataclass(frozen=True)
-class _Days:
-    """A range of days, less those that are spared."""
-
-    first: int
-    last: int
-    spared: Container[int]
-
-    def __contains__(self, day: Any) -> bool:
-        return bool(self.first <= day <= self.last) and day not in self.spared
 
 
 class AlertFolder:
@@ -101,34 +88,28 @@ class AlertFolder:
         self._runs = RunAlerts(RunJudge(self._router.context), self._store, earlier_first_us)
         return self._runs.stage
 
-    def take_packed_cases(
-        self, findings: Findings, from_day: int | None, between: Callable[[], None]
-    ) -> set[str]:
+    def take_packed_cases(self, findings: Findings, between: Callable[[], None]) -> set[str]:
         """Draft the packed cases, and return their alerts' ids. `between` may take revisions."""
-        first_day = findings.first_day if from_day is None else max(findings.first_day, from_day)
         corrections, quiet = set(findings.corrections), set(findings.quiet)
         found: set[str] = set()
         for group in findings.packed_cases:
-            found |= self._draft_activity(_since(unpacked(group), first_day), corrections, quiet)
+            found |= self._draft_activity(
+                self._heeded(unpacked(group), findings), corrections, quiet
+            )
             between()
         return found
 
-    def take_findings(
-        self, findings: Findings, from_day: int | None = None, from_packed: Container[str] = ()
-    ) -> None:
-        """Replace the cases in the findings' scope, leaving alone any day before `from_day`."""
+    def take_findings(self, findings: Findings, from_packed: Container[str] = ()) -> None:
+        """Replace the cases in the findings' scope."""
         if findings.query:
             self._take_rows(findings.query, findings.cases, findings.quiet)
             return
-        first_day = findings.first_day if from_day is None else max(findings.first_day, from_day)
-        cases = _since(findings.cases, first_day)
+        cases = self._heeded(findings.cases, findings)
         found = self._draft_activity(cases, findings.corrections, findings.quiet)
-        # An agent may have judged these before it heard of an erasure.
-        principals = set(self._router.context.erasures.in_names(findings.principals))
-        volume = findings.volume
-        days = _Days(first_day, findings.last_day, volume.spared_days if volume else ())
+        principals, volume, days = self._principals_of(findings), findings.volume, findings.days
         if volume:
-            volume = volume.model_copy(update={"candidates": self._erased(volume.candidates)})
+            heeded = [c for c in volume.candidates if not findings.is_overruled(c.day)]
+            volume = volume.model_copy(update={"candidates": self._erased(heeded)})
             self.thresholds.take(volume, principals, days)
         self._take_failures(findings, principals, days)
         if findings.covers_rules:
@@ -184,11 +165,44 @@ class AlertFolder:
         self._draft_failure_alerts()
         return self._store.issue(now_us)
 
+    def _heeded(self, cases: list[Case], findings: Findings) -> list[Case]:
+        """The cases that count. On a day that has lost events, only those that say more."""
+        days, thinned = findings.days, set(findings.thinned_days)
+
+        def says_more(case: Case) -> bool:
+            erasures = self._router.context.erasures
+            [alert] = self._store.identified([self._router.alert_for(case)], erasures)
+            held = self._store.latest(alert.id) if alert.id in self._store else None
+            return not held or held.state == "withdrawn" or case.count > held.count
+
+        return [
+            case
+            for case in cases
+            if case.day in days
+            or (case.day in thinned and not findings.is_overruled(case.day) and says_more(case))
+        ]
+
+    def _principals_of(self, findings: Findings) -> set[str]:
+        """Those in the scope. An alert must go even if its principal has no event left."""
+        if findings.whole_partition is None:
+            # An agent may have judged these before it heard of an erasure.
+            return set(self._router.context.erasures.in_names(findings.principals))
+        volume = findings.volume
+        failures = [*findings.failures, *(volume.failures if volume else ())]
+        failed = (name for failure in failures for name in failure.principals)
+        known = {*self._activity, *self._router.context.erasures.in_names(failed)}
+        known.update(self.unjudged.principals(), self.history.principals())
+        known.update(*self.thresholds.candidates.values() if volume else ())
+        number, partitions = findings.whole_partition
+        return {name for name in known if name and partition_of(name, partitions) == number}
+
     def _take_expected_days(self, context: Context) -> None:
         gives_way = context.policy.checks.unusual_read_volume.limit_gives_way
         self.thresholds.expect(Decisions(context).expected_days(), gives_way)
 
-    def _take_failures(self, findings: Findings, principals: set[str], days: _Days) -> None:
+    def _take_failures(
+        self, findings: Findings, principals: set[str], days: Container[int]
+    ) -> None:
         def is_covered(check: str) -> bool:
             is_volume = check == unusual_read_volume.NAME
             return bool(findings.volume) if is_volume else findings.covers_rules
@@ -325,10 +339,6 @@ class AlertFolder:
         self.history.rename(context)
         self.unjudged.rename(erasures.in_names)
         self._pseudonyms = erasures.pseudonyms
-
-
-def _since(cases: list[Case], first_day: int) -> list[Case]:
-    return [case for case in cases if case.day is not None and case.day >= first_day]
 
 
 def _wanted_load(context: Context) -> float:

@@ -81,6 +81,10 @@ class HistoryAlerts:
     def failures(self) -> list[CheckFailure]:
         return [self._failures[key] for key in sorted(self._failures)]
 
+    def principals(self) -> set[str]:
+        """Everybody who has a note or an alert."""
+        return {*self.notes.principals(), *self._raised}
+
     def alert_ids(self) -> Iterator[str]:
         return (alert_id for raised in self._raised.values() for alert_id in raised)
 
@@ -227,7 +231,7 @@ class HistoryAlerts:
             self.adopt(alert)
             own.pop(alert.id, None)
         for alert_id, (_, day, has_day) in own.items():
-            # With no note of its day, it was raised by an earlier release, and awaits repair.
+            # With no note of its day, it was raised by an earlier release, and awaits its agent.
             is_judged = not has_day or (day >= first_day and self.notes.has(principal, day))
             if is_judged and not self._is_short(principal, day):
                 self._withdraw(principal, alert_id)

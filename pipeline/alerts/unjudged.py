@@ -29,8 +29,11 @@ class UnjudgedDays:
 
     @property
     def first_day(self) -> int | None:
-        """The earliest day that the agents or repair must judge again."""
+        """The earliest day that the agents must judge again."""
         return min((day for _, day in self._causes), default=None)
+
+    def principals(self) -> set[str]:
+        return {name for held in self._causes.values() for name in held}
 
     def covers(self, check: str, day: int, principal: str) -> bool:
         return principal in self._causes.get((check, day), ())

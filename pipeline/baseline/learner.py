@@ -108,6 +108,11 @@ class BaselineLearner:
                 self._shares[shared_day] = rows.filter(is_kept)
         return Rewound(day if is_reached else FIRST_DAY, principals)
 
+    def copy(self) -> "BaselineLearner":
+        other = BaselineLearner(self.partition, self.history.of(self.history.principals))
+        other._shares = dict(self._shares)
+        return other
+
     def start_over(self, history: BaselineHistory) -> None:
         self.history, self._shares = history, {}
 

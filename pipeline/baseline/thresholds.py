@@ -161,7 +161,12 @@ class VolumeThresholds:
         self, volume: VolumeFindings, principals: Collection[str], days: Container[int]
     ) -> None:
         """Replace what is held of these principals, and of their partition, on these days."""
-        candidates = {(s.day, s.principal): s for s in volume.candidates if s.day in days}
+        candidates = {
+            (s.day, s.principal): s
+            for s in volume.candidates
+            # New reads can raise an alert even on a day that has lost others.
+            if s.day in days or (s.is_news and s.principal not in self.candidates.get(s.day, ()))
+        }
         for day in [day for day in self.candidates if day in days]:
             for name in self.candidates[day].keys() & principals:
                 if (day, name) not in candidates:

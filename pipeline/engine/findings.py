@@ -1,6 +1,8 @@
-"""What judging activity produces: findings for the alert consumer, and requests for repair."""
+"""What judging activity produces: findings for the alert consumer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field, TypeAdapter
 
@@ -24,6 +26,32 @@ class QueryRun(BaseModel):
     at_us: int = 0
 
 
+class Turn(NamedTuple):
+    """Where an agent's findings stand in its partition's log, as offsets."""
+
+    # How far the baselines behind them were right. For the other checks it is `offset`.
+    learned_offset: int
+    # They are what the records before this one give.
+    offset: int
+    # With them, every record before this one has had its effect on every day.
+    settled_offset: int
+
+
+@dataclass(frozen=True)
+class _Days:
+    """A range of days, less those that are spared."""
+
+    first: int
+    last: int
+    spared: Container[int]
+    is_overruled: Callable[[int], bool]
+
+    def __contains__(self, day: Any) -> bool:
+        if day is None or day in self.spared:
+            return False
+        return bool(self.first <= day <= self.last) and not self.is_overruled(day)
+
+
 class Findings(BaseModel):
     """Every activity case and every note of some principals on some days.
 
@@ -32,8 +60,12 @@ class Findings(BaseModel):
     """
 
     principals: list[str]
+    # A partition's number and how many there are, if the scope is everybody who falls in it.
+    whole_partition: tuple[int, int] | None = None
     first_day: int
     last_day: int
+    # These days have lost events, so their cases can raise an alert but not lessen one.
+    thinned_days: list[int] = []
     cases: list[Case]
     notes: list[DayNote] = []
     # The notes are being rebuilt from the evidence, and more follow. Nothing is judged by them yet.
@@ -44,8 +76,6 @@ class Findings(BaseModel):
     corrections: list[str] = []
     # The ids of cases that only replayed history caused.
     quiet: list[str] = []
-    # From an agent: days before this one now belong to repair.
-    first_open_day: int | None = None
     # Read volume is judged apart from the other checks, so findings may speak for either or both.
     covers_rules: bool = True
     volume: VolumeFindings | None = None
@@ -53,6 +83,19 @@ class Findings(BaseModel):
     query: QueryRun | None = None
     # More cases, in groups as `packed` gives them. Text takes a quarter of the room of objects.
     packed_cases: list[bytes] = Field(default=[], exclude=True)
+    # From an agent. It travels in the message's header.
+    turn: Turn | None = Field(default=None, exclude=True)
+    # Set by the receiver: ranges of days on which newer findings have had their say.
+    overruled: list[tuple[int, int]] = Field(default=[], exclude=True)
+
+    @property
+    def days(self) -> Container[int]:
+        """The days on which what it lacks has ceased to exist."""
+        spared = {*self.thinned_days, *(self.volume.spared_days if self.volume else ())}
+        return _Days(self.first_day, self.last_day, spared, self.is_overruled)
+
+    def is_overruled(self, day: int) -> bool:
+        return any(first_day <= day <= last_day for first_day, last_day in self.overruled)
 
     def document(self) -> bytes:
         if not self.packed_cases:
@@ -84,26 +127,3 @@ def packed(cases: list[Case]) -> Iterator[bytes]:
 
 def unpacked(group: bytes) -> list[Case]:
     return _CASES.validate_json(b"[" + group + b"]")
-
-
-class Relearn(BaseModel):
-    """A request to learn a partition's baselines again, and judge from a given day."""
-
-    # Read volume may have been misjudged from this day on.
-    from_day: int
-    # The agent's first open day. Its baselines must hold all the days before.
-    open_day: int
-
-
-class RepairRequest(BaseModel):
-    """A request to judge closed days again, once the evidence covers the partition to `offset`."""
-
-    partition: int
-    offset: int
-    first_day: int
-    last_day: int
-    # None means every principal of the partition.
-    principals: list[str] | None
-    # Events from this time on came on time, to a day that a longer window had closed early.
-    news_from_us: int | None = None
-    relearn: Relearn | None = None

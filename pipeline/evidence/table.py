@@ -77,7 +77,7 @@ class Table(MaintainedTable):
             self._sync()
         if not self._offsets_given:
             self._restores_seen = self.restores()
-        self._offsets_given[source] = self._offset(source)
+        self._offsets_given[source] = self.stored_offset(source)
         return self._offsets_given[source]
 
     def append(
@@ -99,7 +99,7 @@ class Table(MaintainedTable):
         def check() -> None:
             if offsets and self._writing_for not in (None, self.topics_identity):
                 raise StaleWriterError(f"other topics have taken over {self.url}")
-            if any(self._offset(source) != self._offsets_given[source] for source in offsets):
+            if any(self.stored_offset(source) != self._offsets_given[source] for source in offsets):
                 raise StaleWriterError(f"a concurrent writer has committed to {self.url}")
             if offsets and self.restores() != self._restores_seen:
                 raise StaleWriterError(f"a repair has restored rows to {self.url}")
@@ -154,6 +154,7 @@ class Table(MaintainedTable):
     def _write(self, rows: pl.DataFrame) -> list[AddAction]:
         return write_new_rows(self._folder, self.layout, rows, self.audit_partitions)
 
-    def _offset(self, source: str) -> int:
+    def stored_offset(self, source: str) -> int:
+        """As `offset`, for one who only reads."""
         with storage_errors(self.url, "read"):
             return (self._delta and self._delta.transaction_version(f"auditline:{source}")) or 0

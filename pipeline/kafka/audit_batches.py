@@ -17,7 +17,7 @@ from pipeline.kafka import envelope
 from pipeline.model.attribution import upgraded
 from pipeline.model.events import CHECK_SCHEMA, EVENT_SCHEMA, RARE_COLUMNS, in_schema
 from pipeline.model.names import partition_of
-from pipeline.model.times import NEVER, now_us
+from pipeline.model.times import ALWAYS, DAY_US, NEVER, now_us
 
 _REST = [name for name in EVENT_SCHEMA if name not in CHECK_SCHEMA]
 _REPEATING = ("source_ip", "user_agent")
@@ -38,8 +38,6 @@ class Batch(NamedTuple):
     sent_us: int
     # Asks for this day and all later ones to be judged again.
     rejudge_from_day: int | None
-    # Asks for every day up to this time to be judged again, from the evidence alone.
-    hand_over_us: int | None = None
     # Version 1 went by the logged principal, so some events may belong to other partitions.
     may_be_misplaced: bool = False
     # The sender has removed SQL text from the records.
@@ -92,10 +90,6 @@ def marker(stamp: int, rejudge_from_day: int | None = None) -> bytes:
     return envelope.seal("audit", {"stamp": stamp, "load": "", "split": 0, **more})
 
 
-def hand_over_marker(stamp: int, until_us: int) -> bytes:
-    return envelope.seal("audit", {"stamp": stamp, "load": "", "split": 0, "hand_over": until_us})
-
-
 def decode(value: bytes | None, *, whole: bool) -> Batch:
     """Decode a record: unless `whole`, only the columns that checks need."""
     header, payload = envelope.unseal("audit", value)
@@ -103,19 +97,11 @@ def decode(value: bytes | None, *, whole: bool) -> Batch:
         stamp, load, split = int(header["stamp"]), str(header["load"]), header["split"]
         events, is_quiet = unpack(payload, split, whole=whole), bool(header.get("quiet"))
         sent_us = int(header.get("sent_us", NEVER))
-        rejudge, hand_over = header.get("rejudge"), header.get("hand_over")
+        # An earlier release's marker asks for every day to be judged from the evidence.
+        rejudge = ALWAYS // DAY_US if "hand_over" in header else header.get("rejudge")
         is_older = header["version"] == 1
-        return Batch(
-            stamp,
-            load,
-            events,
-            is_quiet,
-            sent_us,
-            rejudge,
-            hand_over,
-            is_older,
-            bool(header.get("no_sql")),
-        )
+        is_without_sql = bool(header.get("no_sql"))
+        return Batch(stamp, load, events, is_quiet, sent_us, rejudge, is_older, is_without_sql)
     except Exception as error:
         raise envelope.MalformedRecordError(f"the batch cannot be decoded: {error!r}") from None
 

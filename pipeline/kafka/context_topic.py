@@ -100,7 +100,7 @@ class ContextLog:
     def steps(self, start: int, end: int) -> Iterator[tuple[ReadContext, AffectedScope | None]]:
         """Every update between two positions, one by one.
 
-        Comparing just the ends would miss an edit that was undone, after repair had acted on it.
+        Comparing just the ends would miss an edit that was undone, after somebody had acted on it.
         """
         for count in range(self._count(start) + 1, self._count(end) + 1):
             before, read_context = self._read_context(count - 1), self._read_context(count)

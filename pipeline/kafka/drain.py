@@ -11,8 +11,6 @@ from pipeline.model.errors import UnreachableError
 
 # Long enough for a worker to start, or to take over from a dead one.
 _SILENCE_S = 60
-# Late events that keep coming must not keep us waiting for ever.
-_ROUNDS = 6
 
 # A part, and an offset in a partition that it must pass.
 Goal = tuple[str, Partition, int]
@@ -57,15 +55,11 @@ def wait_until_drained(
         wait(to_the_end("archiver", Partition(topics["lineage"])))
         stamp = offsets.ends([context])[context]
         wait([(agent, context, stamp) for agent in agents])
-        repairs = Partition(topics["repairs"])
-        for _ in range(_ROUNDS):
-            repaired = board.position("archiver", repairs)
-            wait([(f"agent/{at.partition}", at, end) for at, end in offsets.ends(audit).items()])
-            goals = to_the_end("archiver", *audit, context, Partition(topics["lineage"]), repairs)
-            wait(goals)
-            # Repair may have sent the agents new baselines, which they have yet to judge by.
-            if ("archiver", repairs, repaired) in goals:
-                break
+        # An agent's position passes a late event only once every day that it bears on is judged.
+        ends = offsets.ends(audit)
+        wait([(f"agent/{at.partition}", at, end) for at, end in ends.items()])
+        stored = [("archiver", at, end) for at, end in ends.items()]
+        wait(stored + to_the_end("archiver", context, Partition(topics["lineage"])))
         runs = Partition(topics["runs"])
         wait(to_the_end("archiver", runs))
         wait(to_the_end("alerts", context, runs, Partition(topics["findings"])))

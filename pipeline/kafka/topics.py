@@ -77,7 +77,6 @@ TOPIC_SPECS = {
     "lineage.raw": TopicSpec(_PASSING),
     "context": TopicSpec(_FOR_EVER),
     "findings": TopicSpec(_PASSING),
-    "repairs": TopicSpec(_PASSING),
     # Old revisions must outlast any archiver that is down.
     "alerts": TopicSpec({"cleanup.policy": "compact", "min.compaction.lag.ms": str(30 * _DAY_MS)}),
     "incidents": TopicSpec(_LATEST),

@@ -9,7 +9,7 @@ from pipeline.model.cases import SEVERITY_RANKS, Severity
 State = Literal["open", "acknowledged", "resolved", "suppressed", "withdrawn"]
 
 # The Kafka header on a revision that corrects the past, and should page nobody. It is not in the
-# document, because whether a finding came on time or by repair may differ between runs.
+# document, because whether a finding came on time or late may differ between runs.
 CORRECTION_HEADER = "auditline-correction"
 
 # On a revision that is news: it is no correction, and no replay of history caused it.

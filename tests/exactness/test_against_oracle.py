@@ -61,10 +61,9 @@ def test_an_agents_state_gives_the_oracles_alerts_under_any_batch_split(seed, tm
     for rows in pieces:
         days.add(events[rows])
         if rows is pieces[-1] or rng.random() < 0.7:
-            findings, stale = days.flush()
-            assert stale is None
-            if findings:
+            for findings in days.flush():
                 alert_folder.take_findings(findings)
+            assert not days.dirty.has_closed_days
             alert_folder.revisions(0)
     alerts = [alert.model_dump() for alert in alert_folder.current.values()]
     assert oracle.comparable(alerts) == oracle.expected(world)

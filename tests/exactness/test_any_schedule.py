@@ -1,7 +1,7 @@
-"""Agents, repair and the alert folder together, under schedules that real Kafka is slow to give.
+"""Agents, the store and the alert folder together, under schedules that real Kafka is slow to give.
 
-Each seed picks the order of events, facts and policy edits, and when each part runs, falls behind
-or starts again from an old checkpoint. tests/integration/test_rejudging.py does the like on Kafka.
+Each seed picks the order of events, facts and policy edits, and when each part runs, falls behind,
+fails, or loses its partition and goes on. tests/integration/test_rejudging.py does it on Kafka.
 """
 
 from itertools import pairwise

@@ -7,7 +7,6 @@ import pytest
 
 from auditline.app.backtest import judge
 from pipeline.catalog.context import Context
-from pipeline.engine.open_days import Watermarks
 from pipeline.kafka.context_topic import Update
 from pipeline.policy.schema import Policy
 from pipeline.privacy.erasures import new_erasure
@@ -84,19 +83,6 @@ def test_an_expected_day_outlasts_an_erasure_and_taking_it_back_pages_nobody():
     schedule.publish(Update(facts=[undone]))
     assert [alert["state"] for alert in schedule.drained()] == ["resolved", "open"]
     assert not schedule.alert_folder.news
-
-
-def test_an_agent_from_a_checkpoint_without_baselines_gets_them_from_the_evidence():
-    events, schedule = eventful(1, days=20).events(), Schedule(1)
-    schedule.send(events[:-500])
-    (agent,) = schedule.agents
-    agent.run(9, save=True)
-    offset, stamp, marks, held, history = agent.saved
-    old = Watermarks(marks.watermark_us, marks.first_open_day, marks.held_from_us)
-    agent.saved = (offset, stamp, old, held.drop("rows", "bytes"), history.clear())
-    agent.restart()
-    schedule.send(events[-500:])
-    assert settled(schedule.drained()) == expected(events, Policy())
 
 
 def test_an_erased_person_keeps_their_baseline_and_their_alerts_ids():

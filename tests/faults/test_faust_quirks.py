@@ -58,16 +58,18 @@ def test_a_failed_commit_restarts_faust_and_a_failed_agent_ends_the_worker(rig, 
 @pytest.mark.parametrize(
     "join",
     [
-        lambda services: run_agents(services, threading.Event(), threading.Event()),
-        lambda services: Lease(services, "alerts").keep(),
+        lambda services, evidence: run_agents(
+            services, evidence, threading.Event(), threading.Event()
+        ),
+        lambda services, _: Lease(services, "alerts").keep(),
     ],
     ids=["agents", "lease"],
 )
 @pytest.mark.timeout(60)
-def test_a_group_that_refuses_us_is_an_error_and_not_an_endless_wait(rig, join):
+def test_a_group_that_refuses_us_is_an_error_and_not_an_endless_wait(rig, join, tmp_path):
     with (
         closing(Services(rig.connection, rig.topics, session_timeout_s=0.5)) as services,
         pytest.raises(UnreachableError, match="Set AUDITLINE_SESSION_TIMEOUT"),
         rig.connection.explained(),
     ):
-        join(services)
+        join(services, str(tmp_path))

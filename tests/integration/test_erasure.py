@@ -101,7 +101,7 @@ def test_an_erased_person_is_gone_from_the_evidence_and_judged_as_before(
             False,
             False,
         )
-        # A late read has a closed day repaired, from the evidence.
+        # A late read has a closed day judged again, from the evidence.
         assert replay("b.jsonl", row("02T12:00"))["accepted"] == 1
         assert (alerts(), pages()) == (before, paged)
 

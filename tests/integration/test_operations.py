@@ -54,7 +54,7 @@ def test_garbage_on_any_topic_is_rejected_and_stops_nobody(
     world = make_world(3)
     arguments = world.write(tmp_path / "exports")
     ensure_topics(Connection(bootstrap), prefix, 2)
-    inputs = ["audit", "audit.raw", "context", "findings", "repairs", "alerts", "rejects"]
+    inputs = ["audit", "audit.raw", "context", "findings", "alerts", "rejects"]
     inputs += ["lineage", "lineage.raw", "runs", "runs.raw"]
     roomy = {"max.message.bytes": "9000000"}
     admin.alter_configs([ConfigResource("TOPIC", f"{prefix}.{role}", roomy) for role in inputs])

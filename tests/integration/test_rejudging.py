@@ -58,7 +58,7 @@ def test_events_facts_and_policy_edits_in_any_order(seed, place, tmp_path):
     assert oracle.comparable(alerts) == oracle.expected(world, in_force)
 
 
-def test_repairs_raise_what_was_missed_withdraw_what_was_wrong_and_are_marked(
+def test_corrections_raise_what_was_missed_withdraw_what_was_wrong_and_are_marked(
     place, bootstrap, prefix, tmp_path
 ):
     def give(name, text, *command):

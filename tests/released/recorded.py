@@ -7,11 +7,14 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from consumers.agent.checkpoints import Checkpoints
+from pipeline.alerts.folding import AlertFolder
 from pipeline.evidence.store import Evidence
+from pipeline.kafka import audit_batches
 from pipeline.kafka.context_topic import ContextLog
 from pipeline.kafka.reader import Partition, Record
 from pipeline.sensitivity.returned_rows import UNKNOWN
 from tests.support.commands import run, settled
+from tests.support.schedules import Agent, Schedule
 
 _LOOKUPS = {
     "hr.gold.pay": ("medium", "held", "they could select from it"),
@@ -86,6 +89,19 @@ class Release:
         topics = SimpleNamespace(partitions=partitions)
         services = SimpleNamespace(sender=lambda: None, place=Partition, topics=topics)
         return Checkpoints(services, self).load(partition)
+
+    def agent(self, partition, partitions):
+        """Today's agent, started from the release's checkpoint and log."""
+        schedule = Schedule(partitions)
+        schedule.context = self.log
+        schedule.alert_folder = AlertFolder(self.context, self.evidence.current_alerts())
+        schedule.alert_folder.take_context(self.context)
+        records = self.read_all(Partition("audit", partition))
+        log = [audit_batches.decode(record.value, whole=False) for record in records]
+        *state, history = self.checkpoint(partition, partitions)
+        agent = Agent(schedule, partition, log, (*state, history.frame()))
+        schedule.agents[partition] = agent
+        return agent
 
     def run(self, *arguments):
         done = run(*arguments, "--home", self.home, "--json")

@@ -9,8 +9,7 @@ from auditline.app.backtest import judge
 from auditline.app.policy_file import load_policy
 from consumers.common.stale_findings import Fences
 from pipeline.alerts.folding import AlertFolder
-from pipeline.engine.findings import Findings, RepairRequest
-from pipeline.engine.open_days import OpenDays
+from pipeline.engine.findings import Findings
 from pipeline.kafka import audit_batches, envelope
 from pipeline.kafka.frame_batches import LINK_BATCHES
 from pipeline.kafka.progress import Progress
@@ -90,29 +89,28 @@ def test_its_findings_give_its_alerts_and_fences_and_nobody_is_paged_again(relea
         for record in release.records("findings"):
             message = envelope.Assembler("findings").take(record.offset, record.value)
             findings = Findings.model_validate_json(message.payload())
-            alert_folder.take_findings(findings, fences.admit(message.header, findings))
+            alert_folder.take_findings(findings)
+            fences.admit(message.header, findings)
         assert documents(alert for alert, _ in alert_folder.revisions(0)) == news
     payload = envelope.unseal("fences", release.records("fences")[-1].value)[1]
     assert Fences.model_validate_json(envelope.decompress(payload)).turns == fences.turns
 
 
 def test_its_checkpoint_carries_a_rolling_window_on(release):
-    saved = release.checkpoint(0, partitions=1)
-    days = OpenDays(release.log.read_context_at(saved.stamp), saved.marks, saved.held)
+    agent = release.agent(0, partitions=1)
+    agent.rejudge()
+    days = agent.days
     assert (
         days.rolling_reads().to_dicts() == json.loads(release.records("reads")[-1].value)["reads"]
     )
     days.add(frame([event("09 10:04", "ida@example.com")]))
-    found = [(s.over_limit.check, s.over_limit.count) for s in days.flush()[0].volume.candidates]
-    assert (saved.next_offset, found) == (4, [("unusual_read_volume", 4)])
+    found = [(s.over_limit.check, s.over_limit.count) for s in days.flush()[-1].volume.candidates]
+    assert (days.offset, found) == (4, [("unusual_read_volume", 4)])
 
 
 def test_its_other_records_are_read(release):
     [links] = (LINK_BATCHES.decode(record.value) for record in release.records("lineage"))
     assert links.select("source", "target").rows() == [("hr.gold.pay", "dev.tmp.copy")]
-    payload = envelope.unseal("repair", release.records("repairs")[0].value)[1]
-    request = RepairRequest.model_validate_json(envelope.decompress(payload))
-    assert list(request.principals) == ["oto@example.com"]
     [reject] = (RejectDocument.model_validate_json(r.value) for r in release.records("rejects"))
     assert [reject.id] == column(release.evidence.rejects, "id")
     parts = {Progress.model_validate_json(r.value).part for r in release.records("progress")}

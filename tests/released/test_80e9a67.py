@@ -9,10 +9,8 @@ from auditline.app.policy_file import load_policy
 from consumers.common.stale_findings import Fences
 from consumers.notifier import deliveries_topic as delivery_records
 from pipeline.alerts.folding import AlertFolder
-from pipeline.baseline.learner import BaselineLearner
 from pipeline.baseline.measures import level
-from pipeline.engine.findings import Findings, RepairRequest
-from pipeline.engine.open_days import OpenDays
+from pipeline.engine.findings import Findings
 from pipeline.kafka import audit_batches, envelope
 from pipeline.kafka.frame_batches import LINK_BATCHES, RUN_BATCHES
 from pipeline.kafka.progress import Progress
@@ -27,6 +25,7 @@ from tests.released.recorded import Release, documents
 from tests.support.builders import event, frame
 from tests.support.commands import run
 from tests.support.evidence import column
+from tests.support.schedules import Snapshot
 
 
 @pytest.fixture
@@ -101,7 +100,8 @@ def test_its_findings_and_fences_raise_nothing_anew(release):
     for record in release.records("findings"):
         message = envelope.Assembler("findings").take(record.offset, record.value)
         findings = Findings.from_document(message.payload())
-        alert_folder.take_findings(findings, fences.admit(message.header, findings))
+        alert_folder.take_findings(findings)
+        fences.admit(message.header, findings)
     assert alert_folder.revisions(0) == []
     saved = [record for record in release.records("fences") if record.key == b"fences"][-1]
     payload = envelope.decompress(envelope.unseal("fences", saved.value)[1])
@@ -111,16 +111,13 @@ def test_its_findings_and_fences_raise_nothing_anew(release):
 def test_its_checkpoints_carry_the_rolling_windows_on(release):
     counts = {record.key: json.loads(record.value) for record in release.records("reads")}
     for number in range(2):
-        saved = release.checkpoint(number, partitions=2)
-        read_context, learner = (
-            release.log.read_context_at(saved.stamp),
-            BaselineLearner(number, saved.history),
-        )
-        days = OpenDays(read_context, saved.marks, saved.held, learner)
+        agent = release.agent(number, partitions=2)
+        agent.rejudge()
+        days = agent.days
         assert days.rolling_reads().to_dicts() == counts[b"%d/0" % number]["reads"]
         if number == partition_of("ida@example.com", 2):
             days.add(frame([event("09 10:04", "ida@example.com")]))
-            assert [each.over_limit.count for each in days.flush()[0].volume.candidates] == [4]
+            assert [each.over_limit.count for each in days.flush()[-1].volume.candidates] == [4]
 
 
 def test_its_baselines_serve_until_they_are_learned_again(release):
@@ -128,8 +125,19 @@ def test_its_baselines_serve_until_they_are_learned_again(release):
     row = saved.history.row_of("uma@example.com")
     assert date_of(int(saved.history.days[row, -1])).isoformat() == "2026-03-02"
     assert saved.history.levels[row, 0, -1] == pytest.approx(level(1), abs=0.01)
-    _, stale = OpenDays(release.log.read_context_at(saved.stamp), saved.marks, saved.held).flush()
-    assert stale.relearn.from_day < saved.history.days[row, -1]
+
+
+def test_its_days_are_all_judged_again_whatever_it_had_asked_of_the_archiver(release):
+    agent = release.agent(partition_of("oto@example.com", 2), partitions=2)
+    agent.held_back = []
+    agent.rejudge()
+    found = [Findings.from_document(document) for _, document in agent.held_back]
+    days = {day for each in found for day in range(each.first_day, each.last_day + 1)}
+    assert days >= set(Snapshot(agent).days(len(agent.log)))
+    assert all(each.whole_partition for each in found)
+    for message in agent.held_back:
+        agent.schedule.deliver(*message)
+    assert (agent.is_done, agent.schedule.told) == (True, [])
 
 
 def test_its_other_records_are_read(release):
@@ -139,9 +147,6 @@ def test_its_other_records_are_read(release):
     assert sorted(events[IDENTITY].rows()) == sorted(stored[IDENTITY].rows())
     assert sum(LINK_BATCHES.decode(r.value).height for r in release.records("lineage")) == 4
     assert sum(RUN_BATCHES.decode(r.value).height for r in release.records("runs")) == 3
-    payload = envelope.unseal("repair", release.records("repairs")[0].value)[1]
-    request = RepairRequest.model_validate_json(envelope.decompress(payload))
-    assert list(request.principals) == ["oto@example.com"]
     [reject] = (RejectDocument.model_validate_json(r.value) for r in release.records("rejects"))
     assert [reject.id] == column(release.evidence.rejects, "id")
     parts = {Progress.model_validate_json(r.value).part for r in release.records("progress")}

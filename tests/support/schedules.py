@@ -1,71 +1,126 @@
-"""Agents, repair and the alert folder wired together without Kafka, to be run in any order."""
+"""Agents, a store and the alert folder wired together without Kafka, to be run in any order."""
 
-from dataclasses import replace
+from concurrent.futures import Future
+from copy import deepcopy
 
-import polars as pl
-
-from consumers.archiver.rejudging import judge_day
-from consumers.common.relearned_baselines import RelearnedBaselines, RelearnedBaselinesReader
-from consumers.common.stale_findings import Fences, by_lane, relearning_lane, repair_lane
+from consumers.common.stale_findings import Fences, agent_header
 from pipeline.alerts.folding import AlertFolder
 from pipeline.baseline.history import BaselineHistory
 from pipeline.baseline.learner import BaselineLearner
 from pipeline.catalog.context import Context
 from pipeline.checks.common.history import saved_notes
-from pipeline.engine.findings import RepairRequest
+from pipeline.engine.closed_days import ClosedDays
+from pipeline.engine.findings import Findings
 from pipeline.engine.open_days import OpenDays
-from pipeline.engine.relearning import Relearning
+from pipeline.evidence.partition_events import of_principals
+from pipeline.evidence.partition_ranges import Partitions
 from pipeline.kafka import audit_batches
 from pipeline.kafka.context_topic import ContextLog
-from pipeline.model.events import IDENTITY, TIME_US
+from pipeline.model.errors import StorageError
+from pipeline.model.events import TIME_US
 from pipeline.model.times import DAY_US
 
 
+class Snapshot:
+    """A partition's log, of which the records before `offset` stand for the evidence."""
+
+    def __init__(self, agent):
+        self.agent, schedule = agent, agent.schedule
+        self.offset, self.thinned_days = schedule.stored[agent.number], set(schedule.thinned)
+        self.pseudonyms = schedule.context.context_at(schedule.context.position).erasures.pseudonyms
+
+    def days(self, end_offset):
+        batches = self.agent.log[: max(self.offset, end_offset)]
+        return {day for b in batches for day in b.events.select(TIME_US // DAY_US).to_series()}
+
+    def events(self, reading):
+        agent, schedule = self.agent, self.agent.schedule
+        if schedule.is_store_down:
+            raise StorageError("the store is down")
+        ours = Partitions([agent.number], len(schedule.agents))
+        for offset, batch in enumerate(agent.log):
+            if offset < self.offset or offset in reading.offsets:
+                events = batch.events.filter(TIME_US.is_between(reading.first_us, reading.last_us))
+                if offset < self.offset:
+                    lost = [day for day, end in schedule.thinned.items() if offset < end]
+                    events = events.filter(~(TIME_US // DAY_US).is_in(lost))
+                if events.height:
+                    events = of_principals(events.lazy(), ours, *reading[2:4])
+                    schedule.events_read += events.height
+                    yield events
+
+
 class Agent:
-    def __init__(self, schedule, number):
-        self.schedule, self.number, self.log = schedule, number, []
+    def __init__(self, schedule, number, log, saved=None):
+        self.schedule, self.number, self.log = schedule, number, log
+        self.saved = saved or (0, 0, None, None, BaselineHistory().frame())
         self.taken = 0
-        self.saved = (0, 0, None, None, BaselineHistory().frame())
+        # If it is a list, findings stay in it and are not delivered.
+        self.held_back = None
         self.restart()
 
     def restart(self):
-        self.offset, self.stamp, marks, held, history = self.saved
-        read_context, self.relearned = (
+        offset, self.stamp, marks, dirty, history = deepcopy(self.saved)
+        self.days = OpenDays(
             self.schedule.context.read_context_at(self.stamp),
-            RelearnedBaselinesReader(),
+            marks,
+            dirty,
+            BaselineLearner(self.number, BaselineHistory.from_frame(history)),
+            partitions=len(self.schedule.stored),
         )
-        learner = BaselineLearner(self.number, BaselineHistory.from_frame(history))
-        self.days = OpenDays(read_context, marks and replace(marks), held, learner)
+        self.days.offset, self.jobs = offset, []
+        self.closed = ClosedDays(self.days, lambda: Snapshot(self), self.submit)
 
-    def run(self, records, save):
-        for record in self.log[self.offset : self.offset + records]:
-            stamp, _, events, *_ = audit_batches.decode(record, whole=False)
-            if baselines := self.relearned.take(self.offset, record):
-                self.flush()
-                self.days.take_relearned(*baselines)
-            for read_context, reach in self.schedule.context.steps(self.stamp, stamp):
-                self.days.use_context(read_context, reach)
-            self.days.add(events)
-            self.offset, self.stamp = self.offset + 1, max(self.stamp, stamp)
+    @property
+    def is_done(self):
+        return self.days.judged_offset == len(self.log) and not self.closed.has_work
+
+    def submit(self, job):
+        self.jobs.append((future := Future(), job))
+        return future
+
+    def run(self, records, save=False):
+        days = self.days
+        for batch in self.log[days.offset : days.offset + records]:
+            for read_context, reach in self.schedule.context.steps(self.stamp, batch.stamp):
+                days.use_context(read_context, reach)
+            if batch.rejudge_from_day is not None:
+                days.rejudge(batch.rejudge_from_day)
+            days.add(batch.events, is_quiet=batch.is_quiet)
+            days.offset, self.stamp = days.offset + 1, max(self.stamp, batch.stamp)
             # Some records and not others, and not the same ones after a restart.
             self.taken += 1
-            if self.taken % 3 == 0 and self.days.has_only_new_events:
-                self.deliver(self.days.judge_all_but_volume())
-        self.flush()
+            if self.taken % 3 == 0:
+                self.deliver(days.judge_rules() if self.taken % 2 else days.close_days())
         if save:
-            days, history = self.days, self.days.learner.history.frame()
-            self.saved = (self.offset, self.stamp, replace(days.marks), days.held, history)
+            self.save()
+        self.deliver(days.flush())
 
-    def deliver(self, findings):
-        for lane, part in by_lane(self.number, findings) if findings else ():
-            self.schedule.deliver(lane, self.offset, part)
+    def save(self):
+        days = self.days
+        if days.memory == "loaded":
+            days.absorb()
+            state = days.offset, self.stamp, days.marks, days.dirty
+            self.saved = (*deepcopy(state), days.learner.history.frame())
 
-    def flush(self):
-        findings, stale = self.days.flush()
-        self.deliver(findings)
-        if stale:
-            request = RepairRequest(partition=self.number, offset=self.offset, **stale._asdict())
-            self.schedule.requests.append(request)
+    def rejudge(self, jobs=10_000):
+        """Work on the closed days, until this many jobs are done or there is none."""
+        self.deliver(self.closed.step())
+        while self.jobs and jobs:
+            (future, job), jobs = self.jobs.pop(0), jobs - 1
+            try:
+                future.set_result(job())
+            except StorageError as error:
+                future.set_exception(error)
+            self.deliver(self.closed.step())
+
+    def deliver(self, found):
+        for findings in found:
+            message = agent_header(self.number, findings), findings.document()
+            if self.held_back is None:
+                self.schedule.deliver(*message)
+            else:
+                self.held_back.append(message)
 
 
 class Schedule:
@@ -75,8 +130,12 @@ class Schedule:
             Fences(),
             AlertFolder(Context()),
         )
-        self.agents = [Agent(self, number) for number in range(partitions)]
-        self.requests, self.repaired, self.sent = [], 0, []
+        # How far the evidence covers each partition. Each thinned day has lost that of its records.
+        self.stored, self.thinned = [0] * partitions, {}
+        self.is_store_down, self.events_read = False, 0
+        self.agents = [Agent(self, number, []) for number in range(partitions)]
+        # Former owners that go on, unaware. The ids of the alerts that somebody was told of.
+        self.zombies, self.told = [], []
         self.saved, self.saved_days = {}, {}
 
     def restart_alerts(self):
@@ -98,61 +157,63 @@ class Schedule:
             self.context.take(self.context.position, record)
         context = self.context.context_at(self.context.position)
         self.alert_folder.take_context(context, is_quiet=update.is_quiet)
-        for agent in self.agents:
-            agent.log.append(audit_batches.marker(self.context.position))
+        self.mark()
 
-    def send(self, events):
-        self.sent.append(events)
+    def mark(self, rejudge_from_day=None):
+        marker = audit_batches.marker(self.context.position, rejudge_from_day)
+        for agent in self.agents:
+            agent.log.append(audit_batches.decode(marker, whole=False))
+
+    def send(self, events, quiet=False):
+        stamp = self.context.position
         for number, record in audit_batches.encode(
-            events, len(self.agents), self.context.position, ""
+            events, len(self.agents), stamp, "", quiet=quiet
         ):
-            self.agents[number].log.append(record)
+            self.agents[number].log.append(audit_batches.decode(record, whole=False))
 
-    def deliver(self, lane, turn, findings):
-        header = {"lane": lane, "turn": turn}
+    def store(self):
+        self.stored = [len(agent.log) for agent in self.agents]
+
+    def deliver(self, header, document):
         if not self.fences.is_stale(header):
-            self.alert_folder.take_findings(findings, self.fences.admit(header, findings))
+            findings = Findings.from_document(document)
+            findings.overruled = self.fences.overruled(header)
+            self.alert_folder.take_findings(findings)
+            self.fences.admit(header, findings)
             self.alert_folder.revisions(0)
+            self.told += self.alert_folder.news
 
-    def repair(self):
-        requests, self.repaired = self.requests[self.repaired :], len(self.requests)
-        if not requests:
-            return
-        stored = pl.concat(self.sent).unique(IDENTITY)
-        read_context = self.context.read_context_at(self.context.position)
-        days = {
-            day: stored.filter(
-                TIME_US.is_between(day * DAY_US - read_context.lookback_us, (day + 1) * DAY_US - 1)
-            )
-            for day in stored.select(TIME_US // DAY_US).to_series().unique().sort()
-        }
-        for day, events in days.items():
-            if due := [r for r in requests if r.first_day <= day <= r.last_day]:
-                findings = judge_day(day, events.lazy(), due, read_context, len(self.agents))
-                self.deliver(repair_lane(day), self.repaired, findings)
-        for agent in self.agents:
-            if due := [r for r in requests if r.relearn and r.partition == agent.number]:
-                work = Relearning(due, read_context, len(self.agents))
-                for day in filter(work.needs, days):
-                    work.take(day, days[day])
-                self.deliver(relearning_lane(agent.number), self.repaired, work.findings())
-                baselines = RelearnedBaselines(
-                    work.request.offset, work.open_day, work.learner.history
-                )
-                agent.log += baselines.records(self.context.position)
+    def rebalance(self, number):
+        """Give a partition to a new owner, and return the old one, whose findings are delayed."""
+        old = self.agents[number]
+        self.agents[number], old.held_back = Agent(self, number, old.log, old.saved), []
+        self.zombies.append(old)
+        return old
 
     def run_something(self, rng):
-        agent = rng.choice(self.agents)
-        if rng.random() < 0.2:
-            agent.restart()
-        agent.run(rng.randint(0, 5), save=rng.random() < 0.3)
+        number = rng.randrange(len(self.agents))
         if rng.random() < 0.3:
-            self.repair()
+            self.rebalance(number)
+        if rng.random() < 0.5:
+            self.stored[number] = rng.randint(self.stored[number], len(self.agents[number].log))
+        self.is_store_down = rng.random() < 0.1
+        for agent in (self.agents[number], *self.zombies[-1:]):
+            agent.run(rng.randint(0, 5), save=rng.random() < 0.3)
+            agent.rejudge(rng.choice([0, 1, 3, 9, 100]))
+            if rng.random() < 0.3:
+                agent.save()
+        for zombie in self.zombies:
+            while zombie.held_back and rng.random() < 0.8:
+                self.deliver(*zombie.held_back.pop(0))
 
     def drained(self):
-        while any(a.offset < len(a.log) for a in self.agents) or self.requests[self.repaired :]:
+        self.is_store_down = False
+        while not all(agent.is_done for agent in self.agents):
             for agent in self.agents:
-                agent.run(len(agent.log), save=False)
-            self.repair()
+                agent.run(len(agent.log))
+                agent.rejudge()
+        for zombie in self.zombies:
+            while zombie.held_back:
+                self.deliver(*zombie.held_back.pop(0))
         self.alert_folder.revisions(0)
         return [alert.model_dump() for alert in self.alert_folder.current.values()]

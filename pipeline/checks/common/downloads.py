@@ -91,7 +91,7 @@ def _result_times(activity: Activity, principals: list[str]) -> dict[str, list[i
 def _queries_before(
     activity: Activity, day: int, principals: list[str]
 ) -> dict[tuple[str, int], list[Query]]:
-    """The evening before a day, by the lookback alone, since repair sees no more of it."""
+    """The evening before a day, by the lookback alone, since a closed day is read with no more."""
     start_us, read_context = day * DAY_US, activity.read_context
     evening = start_us - read_context.lookback_us, start_us - 1
     events = activity.events_during(dict.fromkeys(principals, evening))

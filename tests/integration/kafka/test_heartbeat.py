@@ -19,7 +19,9 @@ STEP_S = 20
 
 
 @pytest.mark.parametrize("slow_step", ["_apply", "take", "flush", "checkpoint"])
-def test_every_partition_is_heard_between_slow_steps(bootstrap, prefix, monkeypatch, slow_step):
+def test_every_partition_is_heard_between_slow_steps(
+    bootstrap, prefix, monkeypatch, tmp_path, slow_step
+):
     clock, heard = SimpleNamespace(now=1_000), {}
     fake_time = SimpleNamespace(monotonic=lambda: clock.now, time=time.time)
     monkeypatch.setattr(agents, "time", fake_time)
@@ -40,7 +42,7 @@ def test_every_partition_is_heard_between_slow_steps(bootstrap, prefix, monkeypa
     with closing(Services(connection, ensure_topics(connection, prefix, PARTITIONS))) as services:
         for topic, number in services.audit_partitions:
             services.sender().deliver(topic, [audit_batches.marker(0)] * RECORDS, partition=number)
-        owner = agents.Agents(services)
+        owner = agents.Agents(services, str(tmp_path))
         owner.assign(set(range(PARTITIONS)))
         for number in range(PARTITIONS) if slow_step == "take" else ():
             owner.take(number, 0, audit_batches.marker(0))

@@ -47,7 +47,7 @@ SHORT_FORM = (
 )
 FURTHER_STEPS = (
     Fault("kill", "agent", "findings-sent"),
-    Fault("kill", "agent", "repair-requested"),
+    Fault("kill", "agent", "closed-day-judged"),
     Fault("kill", "agent", "save-written"),
     Fault("freeze", "alerts", "alerts-uncommitted"),
     Fault("freeze", "archiver", "alerts-unstored"),
@@ -119,7 +119,7 @@ class Storm:
         rig.finish()
 
     def _next_export(self, waiting: deque[Fault]) -> Path | None:
-        needs_late = [fault.step == "repair-requested" for fault in waiting]
+        needs_late = [fault.step == "closed-day-judged" for fault in waiting]
         spare = len(self._older) > sum(needs_late) + 1
         late = needs_late[0] or not self._newer or (spare and self._chance.random() < 1 / 3)
         source = self._older if late else self._newer

@@ -19,6 +19,7 @@ from consumers.agent import partition
 from consumers.agent.agents import Agents
 from consumers.agent.checkpoints import Checkpoints
 from consumers.alerts.consumer import AlertConsumer
+from pipeline.engine.dirty import Dirty
 from pipeline.evidence.table import Table
 from pipeline.kafka import envelope
 
@@ -113,7 +114,7 @@ if __name__ == "__main__":
     _wrap(AIOKafkaConsumer, "commit", before="faust-commit")
     _wrap(Agents, "take", before="record-taken")
     _wrap(partition, "send_findings", after="findings-sent")
-    _wrap(partition.PartitionState, "_request", after="repair-requested")
+    _wrap(Dirty, "finish_judging", before="closed-day-judged")
     _wrap(partition.PartitionState, "_publish_counts", before="save-begun")
     _wrap(Checkpoints, "_delete_before", before="save-written", after="save-done")
     for owner, name, wrapper in (

@@ -18,11 +18,12 @@ def test_time_spent_waiting_does_not_put_off_judging_and_saving(monkeypatch):
         return wait_an_hour
 
     partition = Mock(next_offset=0, marks=Watermarks(), flush=stalled("judge"))
+    partition.closed.jobs = set()
     partition.checkpoint = stalled("save")
     monkeypatch.setattr(agents, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    for name in ("PartitionReader", "Checkpoints", "PartitionState"):
+    for name in ("PartitionReader", "Checkpoints", "PartitionState", "StoredEvents"):
         monkeypatch.setattr(agents, name, Mock(return_value=partition))
-    owner = agents.Agents(Mock())
+    owner = agents.Agents(Mock(), "")
     owner.assign({0})
     for _ in range(2):
         clock.now += 60

@@ -15,13 +15,15 @@ def due(monkeypatch):
     clock, saved = SimpleNamespace(now=0), []
 
     def partition(_services, number, *_):
-        return Mock(next_offset=0, marks=Watermarks(), checkpoint=lambda: saved.append(number))
+        state = Mock(next_offset=0, marks=Watermarks(), closed=Mock(jobs=set()))
+        state.checkpoint = lambda: saved.append(number)
+        return state
 
     monkeypatch.setattr(agents, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(agents, "PartitionState", partition)
-    for name in ("PartitionReader", "Checkpoints"):
+    for name in ("PartitionReader", "Checkpoints", "StoredEvents"):
         monkeypatch.setattr(agents, name, Mock())
-    owner = agents.Agents(Mock())
+    owner = agents.Agents(Mock(), "")
     owner.assign({0, 1, 2})
     clock.now = 60
     owner.take(0, 0, b"")

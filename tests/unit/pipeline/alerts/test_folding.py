@@ -5,8 +5,8 @@ from tests.support.builders import PAYROLL, context, fact
 from tests.support.findings import DAY, NOW, findings
 
 
-def issued(alert_folder, found, from_day=None):
-    alert_folder.take_findings(found, from_day)
+def issued(alert_folder, found, overruled=()):
+    alert_folder.take_findings(found.model_copy(update={"overruled": overruled}))
     return [(a.revision, a.state, a.count, fix) for a, fix in alert_folder.revisions(NOW)]
 
 
@@ -25,11 +25,11 @@ def test_a_case_that_is_gone_is_withdrawn_also_after_a_restart():
     assert issued(restarted, findings()) == []
 
 
-def test_an_agent_has_no_say_on_days_that_it_has_handed_to_repair():
+def test_findings_have_no_say_on_days_that_newer_ones_have_covered():
     alert_folder = AlertFolder(context())
     issued(alert_folder, findings(5))
-    assert issued(alert_folder, findings(1), from_day=DAY + 1) == []
-    assert issued(alert_folder, findings(), from_day=DAY + 1) == []
+    assert issued(alert_folder, findings(1), overruled=[(DAY, DAY)]) == []
+    assert issued(alert_folder, findings(), overruled=[(DAY, DAY)]) == []
 
 
 def test_a_case_that_comes_and_goes_before_it_is_issued_pages_nobody():

@@ -12,6 +12,7 @@ from pipeline.checks import unusual_read_volume
 from pipeline.checks.common.read_context import ReadContext
 from pipeline.checks.registry import CHECKS
 from pipeline.coverage.events import Coverage
+from pipeline.engine.dirty import Scope
 from pipeline.engine.open_days import OpenDays
 from pipeline.model.times import DAY_US
 from pipeline.queries.checks import history
@@ -88,7 +89,7 @@ def test_a_failure_withdraws_nothing_and_a_fix_withdraws_the_failure():
     days, alert_folder = OpenDays(ReadContext(CONTEXT)), AlertFolder(CONTEXT)
 
     def revised():
-        days.rejudge(BAD_DAY)
+        days.dirty.rules.widen(Scope(0, BAD_DAY, everyone=True))
         alert_folder.take_findings(days.flush()[0])
         return [(alert.principal, alert.state) for alert, _ in alert_folder.revisions(0)]
 

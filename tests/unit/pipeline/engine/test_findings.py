@@ -32,9 +32,9 @@ def sent(plain):
 def take(alert_folder, document):
     found, issued = Findings.from_document(document), []
     taken = alert_folder.take_packed_cases(
-        found, None, lambda: issued.extend(alert_folder.revisions(NOW))
+        found, lambda: issued.extend(alert_folder.revisions(NOW))
     )
-    alert_folder.take_findings(found, None, taken)
+    alert_folder.take_findings(found, taken)
     return sorted((a.object[-1], a.state) for a, _ in issued + alert_folder.revisions(NOW))
 
 
@@ -60,7 +60,7 @@ def test_a_successor_that_takes_the_message_again_raises_only_the_rest():
     document, alert_folder = sent(flood(range(9))), AlertFolder(context())
     found = Findings.from_document(document)
     alert_folder.take_packed_cases(
-        found.model_copy(update={"packed_cases": found.packed_cases[:1]}), None, lambda: None
+        found.model_copy(update={"packed_cases": found.packed_cases[:1]}), lambda: None
     )
     successor = AlertFolder(context(), [alert for alert, _ in alert_folder.revisions(NOW)])
     assert [table for table, _ in take(successor, document)] == list("012678")

@@ -18,7 +18,7 @@ ARRIVAL = at("02 23:00")
 def test_the_watermark_and_rolling_counts_stay_and_the_event_is_judged():
     days = OpenDays(ReadContext(context(sensitive=[PAYROLL_RULE], groups={"hr": ["ana@x.io"]})))
     days.add(frame([*SOUND, AHEAD]), sent_us=ARRIVAL)
-    findings, _ = days.flush()
+    findings = days.flush()[0]
     assert days.marks.watermark_us == at("02 22:50")
     assert days.marks.first_open_day <= ARRIVAL // DAY_US
     assert sorted(days.rolling_reads()["principal"]) == ["ana@x.io", "bo@x.io"]

@@ -1,10 +1,6 @@
-from dataclasses import replace
-
-from consumers.archiver.rejudging import judge_day
 from pipeline.checks.affected import affected_by
 from pipeline.checks.common.read_context import ReadContext
 from pipeline.engine import held_events
-from pipeline.engine.findings import Relearn, RepairRequest
 from pipeline.engine.open_days import OpenDays
 from pipeline.model.times import DAY_US
 from tests.support.builders import PAYROLL_RULE, at, context, event, fact, frame
@@ -28,11 +24,15 @@ def move(days, *facts, **edits):
     return days.flush()
 
 
+def dirty_days(days):
+    return {day: scope.names for day, scope in days.dirty.closed.items()}
+
+
 def test_a_duplicate_changes_nothing():
     read = event("02 09:00")
     days = days_with(read)
     days.add(frame([read]))
-    assert days.flush() == (None, None)
+    assert days.flush() == []
 
 
 def test_a_finding_is_the_whole_value_of_its_case():
@@ -45,37 +45,31 @@ def test_events_and_idle_principals_expire_by_event_time():
     days = days_with(*(event("02 09:00", f"idle{i}@x.io") for i in range(50)))
     days.add(frame([event("09 09:00")]))
     days.flush()
-    assert days.held["principal"].to_list() == ["eve@x.io"]
+    assert days.events.since()["principal"].to_list() == ["eve@x.io"]
 
 
-def test_a_late_event_goes_to_repair():
+def test_a_late_event_makes_only_its_principal_s_day_dirty():
     days = days_with(event("09 09:00"))
     days.add(frame([event("02 09:00", "bo@x.io")]))
-    findings, stale = days.flush()
-    assert (findings.cases, findings.first_open_day) == ([], MARCH_2 + 6)
-    assert stale == (
-        MARCH_2,
-        MARCH_2,
-        ["bo@x.io"],
-        None,
-        Relearn(from_day=MARCH_2, open_day=MARCH_2 + 6),
-    )
-    assert days.marks.late_events == 1
+    assert days.flush() == []
+    assert dirty_days(days) == {MARCH_2: {"bo@x.io"}}
+    assert (days.dirty.baselines.wrong.names, days.marks.late_events) == ({"bo@x.io"}, 1)
 
 
 def test_a_late_event_still_counts_in_the_window_of_an_open_day():
     checks = {"unusual_read_volume": {"limit": {"reads": 1}}}
     days = days_with(event("03 00:10", name="a.b.c"), allowed_lateness="0m", checks=checks)
     days.add(frame([event("02 23:50", name="a.b.c")]))
-    findings, _ = days.flush()
+    findings = days.flush()[-1]
     assert [(s.day, s.over_limit.count) for s in findings.volume.candidates] == [(MARCH_2 + 1, 2)]
 
 
 def test_a_late_membership_reaches_only_that_member_and_only_from_its_time():
-    days = days_with(event("02 09:00"), event("09 09:00"), event("09 09:00", "bo@x.io"))
-    findings, stale = move(days, fact("member", "add", "04 00:00", "hr", "eve@x.io"))
+    reads = [event(time) for time in ("02 09:00", "05 09:00", "09 09:00")]
+    days = days_with(*reads, event("09 09:00", "bo@x.io"))
+    [findings] = move(days, fact("member", "add", "04 00:00", "hr", "eve@x.io"))
     assert (findings.principals, findings.cases) == (["eve@x.io"], [])
-    assert stale == (MARCH_2 + 2, MARCH_2 + 5, ["eve@x.io"], None, None)
+    assert dirty_days(days) == {MARCH_2 + 3: {"eve@x.io"}}
 
 
 def test_facts_and_edits_that_bear_on_no_activity_cause_no_work():
@@ -85,7 +79,7 @@ def test_facts_and_edits_that_bear_on_no_activity_cause_no_work():
         fact("member", "add", "01 00:00", "sales", "eve@x.io"),
         fact("tag", "add", "01 00:00", "a.b.c", "certified"),
     ]
-    assert move(days, *facts, platform_owner="others") == (None, None)
+    assert move(days, *facts, platform_owner="others") == []
 
 
 def test_a_read_that_comes_with_the_fact_that_forbids_it_is_no_correction():
@@ -95,22 +89,8 @@ def test_a_read_that_comes_with_the_fact_that_forbids_it_is_no_correction():
     )
     days.use_context(read_context, affected_by(days.read_context, read_context))
     days.add(frame([event("02 11:00")]))
-    findings, _ = days.flush()
+    findings = days.flush()[0]
     assert (len(findings.cases), findings.corrections) == (1, [])
-
-
-def test_a_longer_window_hands_over_the_days_that_lack_their_lookback():
-    days = days_with(event("02 09:00"), event("09 09:00"))
-    findings, stale = move(days, checks={"denied_access_burst": {"window": "7d"}})
-    assert findings.cases == []
-    assert stale.last_day >= MARCH_2 + 7
-
-    # What happens next is still news, though repair has to judge it.
-    read = frame([event("09 10:00")])
-    days.add(read)
-    request = RepairRequest(partition=0, offset=0, **days.flush()[1]._asdict())
-    repaired = judge_day(MARCH_2 + 7, read.lazy(), [request], days.read_context, 1)
-    assert (len(repaired.cases), repaired.corrections, days.marks.late_events) == (1, [], 0)
 
 
 def test_the_marks_do_not_depend_on_when_we_flush():
@@ -124,18 +104,6 @@ def test_the_marks_do_not_depend_on_when_we_flush():
     assert eager.marks == lazy.marks
 
 
-def test_a_restored_state_goes_on_as_the_original_would():
-    original = days_with(event("02 09:00"), event("02 09:30"))
-    restored = OpenDays(original.read_context, replace(original.marks), original.held)
-    more = frame([event("02 10:00")])
-    for days in (original, restored):
-        days.add(more)
-    assert restored.flush() == original.flush()
-    assert restored.rolling_reads().to_dicts() == [
-        {"principal": "eve@x.io", "5m": 1, "1h": 2, "24h": 3}
-    ]
-
-
 def test_a_large_judgement_gives_signs_of_life_as_it_goes(monkeypatch):
     monkeypatch.setattr(held_events, "_PART_EVENTS", 10)
     signs = []
@@ -144,13 +112,3 @@ def test_a_large_judgement_gives_signs_of_life_as_it_goes(monkeypatch):
     days.add(frame([event("02 09:00", f"p{n}@x.io") for n in range(50)]))
     assert len(days.flush()[0].cases) == 50
     assert len(signs) >= 5
-
-
-def test_days_that_are_handed_over_go_to_repair_and_their_new_events_are_still_news():
-    days = days_with(event("02 09:00"))
-    days.hand_over(at("02 09:00"))
-    findings, stale = days.flush()
-    assert (findings.cases, stale.principals, stale.news_from_us) == ([], None, None)
-    assert stale.first_day <= MARCH_2 <= stale.last_day < findings.first_open_day
-    days.add(frame([event("02 10:00")]))
-    assert days.flush()[1].news_from_us == at("02 10:00")

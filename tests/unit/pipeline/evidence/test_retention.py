@@ -8,12 +8,15 @@ from deltalake import DeltaTable
 
 from auditline.app import homes
 from auditline.app.settings import Settings
-from consumers.archiver.rejudging import judge_stored_day
 from pipeline.alerts.folding import AlertFolder, Revision
 from pipeline.checks.common.read_context import ReadContext
-from pipeline.engine.findings import RepairRequest
+from pipeline.engine.dirty import Scope
+from pipeline.engine.held_events import HeldEvents
+from pipeline.engine.judging import Judge
 from pipeline.evidence import layouts
 from pipeline.evidence.holds import holds_on_person
+from pipeline.evidence.partition_events import PartitionEvents
+from pipeline.evidence.partition_ranges import Partitions
 from pipeline.evidence.store import Evidence
 from pipeline.model.links import Link, link_frame
 from pipeline.model.rejects import RejectDocument
@@ -148,18 +151,18 @@ def test_an_open_alert_and_the_policy_in_force_stay(tmp_path):
     assert (after.policies.count(), after.policy().platform_owner) == (1, "b")
 
 
-def test_repair_of_a_thinned_day_raises_new_alerts_and_lessens_none(tmp_path):
+def test_judging_a_thinned_day_again_raises_new_alerts_and_lessens_none(tmp_path):
     old = [event("02 09:00"), event("02 09:01"), event("02 09:02", "bo@x.io")]
     store_of(tmp_path, old, stored_at_us=at("02 10:00"), sensitive=[PAYROLL_RULE])
     url = tmp_path / "evidence"
     late = [event("02 11:00"), event("02 11:00", "bo@x.io", "a.b.c"), event("02 11:00", "cy@x.io")]
     store(writer(url).events, late)
     evidence = retain(url)
-    request = RepairRequest(partition=0, offset=0, first_day=DAY, last_day=DAY, principals=None)
-    alert_folder = AlertFolder(evidence.context(), evidence.current_alerts())
-    alert_folder.take_findings(
-        judge_stored_day(evidence, DAY, [request], ReadContext(evidence.context()), 1)
-    )
+    stored, context = PartitionEvents(evidence, "audit/0", Partitions([0], 1)), evidence.context()
+    events = HeldEvents(stored.read(DAY * DAY_US, (DAY + 1) * DAY_US - 1, None, context.erasures))
+    judge = Judge(events, ReadContext(context), (0, 1), stored.thinned_days)
+    alert_folder = AlertFolder(context, evidence.current_alerts())
+    alert_folder.take_findings(judge.rules(Scope(0, DAY, everyone=True), range(DAY, DAY + 1)))
     assert [(a.principal, a.state) for a, _ in alert_folder.revisions(0)] == [("cy@x.io", "open")]
 
 

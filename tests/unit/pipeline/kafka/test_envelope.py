@@ -34,7 +34,7 @@ def test_rows_that_do_not_compress_are_split_to_fit_kafka():
 def test_any_damage_is_noticed():
     [(_, record)] = audit_batches.encode(frame([event("02 09:00")]), 1, 0, "")
     flipped = record[:-1] + bytes([record[-1] ^ 1])
-    for value in (None, b"", b"{}", record[:-1], flipped, envelope.seal("repair", {})):
+    for value in (None, b"", b"{}", record[:-1], flipped, envelope.seal("findings", {})):
         with pytest.raises(envelope.MalformedRecordError):
             audit_batches.decode(value, whole=False)
 

@@ -6,13 +6,14 @@ import polars as pl
 import pytest
 
 from auditline.app.backtest import judge
-from consumers.archiver.rejudging import judge_day
 from pipeline.alerts.folding import AlertFolder
 from pipeline.checks.affected import affected_by
 from pipeline.checks.common.read_context import ReadContext
-from pipeline.engine.findings import Findings, QueryRun, RepairRequest
+from pipeline.engine.findings import Findings, QueryRun
 from pipeline.engine.open_days import OpenDays
 from pipeline.evidence import rewriting
+from pipeline.evidence.partition_events import of_principals
+from pipeline.evidence.partition_ranges import Partitions
 from pipeline.evidence.store import Evidence
 from pipeline.kafka import envelope as wire
 from pipeline.kafka import erasure_leftovers
@@ -78,19 +79,18 @@ def test_a_pattern_that_fitted_the_name_fits_the_pseudonym():
     assert [alert.principal for alert in found] == ["eve@y.io"]
 
 
-def test_an_erasure_alone_asks_for_no_repair_and_makes_no_fact_news():
+def test_an_erasure_alone_makes_no_day_dirty_and_makes_no_fact_news():
     before = context(GRANT, **MEMBER)
     after, _ = erased(before)
     assert affected_by(ReadContext(before), ReadContext(after)) is None
     assert after.unknown([GRANT]) == []
 
 
-def test_repair_is_right_before_the_evidence_is_rewritten():
+def test_a_stored_day_is_judged_rightly_before_the_evidence_is_rewritten():
     after, pseudonym = erased(context(**MEMBER))
-    day = at(NINE) // DAY_US
-    request = RepairRequest(partition=0, offset=0, first_day=day, last_day=day, principals=None)
-    found = judge_day(day, frame([event(NINE, ANA)]).lazy(), [request], ReadContext(after), 1)
-    assert (found.principals, found.cases) == ([pseudonym], [])
+    stored = frame([event(NINE, ANA), event(NINE, "bo@x.io")]).lazy()
+    read = of_principals(stored, Partitions([0], 1), {pseudonym}, after.erasures)
+    assert read["principal"].to_list() == [pseudonym]
 
 
 def test_windows_count_across_an_erasure():
@@ -101,7 +101,8 @@ def test_windows_count_across_an_erasure():
     findings(days, first)
     days.add(frame([event(NINE, ANA)]))
     days.use_context(ReadContext(after), None)
-    found = findings(days, first, event(NINE, pseudonym))
+    days.add(frame([first, event(NINE, pseudonym)]))
+    found = days.flush()[-1]
     assert [(s.principal, s.over_limit.count) for s in found.volume.candidates] == [(pseudonym, 3)]
     assert days.rolling_reads().select("principal", "1h").rows() == [(pseudonym, 3)]
 

@@ -90,5 +90,8 @@ def test_lineage_that_runs_ahead_makes_no_audit_event_late(tmp_path):
     days.add(frame([event("01 09:00")]))
     days.add(read(write(tmp_path, TABLES)).lineage_reads)
     days.add(frame([event("01 10:00")]))
-    assert days.flush()[1] is None
-    assert days.held.select(TIME_US.max()).item() > days.marks.watermark_us == at("01 10:00")
+    days.flush()
+    assert not days.dirty.has_closed_days
+    assert (
+        days.events.since().select(TIME_US.max()).item() > days.marks.watermark_us == at("01 10:00")
+    )

@@ -15,7 +15,7 @@ ALL_DAYS = range(2**31)
 def volume():
     days = OpenDays(ReadContext(context()))
     days.add(Office(12, people=1, jobs=0).add(ANA, 11, 20, 300).events())
-    return days.flush()[0].volume
+    return days.flush()[-1].volume
 
 
 def news(volume_thresholds):

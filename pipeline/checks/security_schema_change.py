@@ -107,7 +107,8 @@ def _changes(activity: Activity, protections: pl.DataFrame) -> pl.DataFrame:
         more = activity.events_during(
             when, pl.col("event_id").is_in(protections["event_id"].implode())
         )
-        changes = pl.concat([changes, more.filter(_is_change(more["action"]))]).unique(_EVENT)
+        more = more.filter(_is_change(more["action"]))
+        changes = pl.concat([changes, more], how="diagonal").unique(_EVENT)
     return decoded(changes)
 
 

@@ -1,5 +1,6 @@
 """Erasing one person from the pipeline, the evidence and the home, and removing SQL text."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -22,8 +23,9 @@ from pipeline.evidence.retention import home_files
 from pipeline.evidence.rewriting import EvidenceRewrite, drop_second_copies
 from pipeline.evidence.store import Evidence
 from pipeline.kafka import erasure_leftovers
-from pipeline.kafka.context_topic import Update
+from pipeline.kafka.context_topic import REFRESH_S, Update
 from pipeline.kafka.services import Services
+from pipeline.kafka.topic_erasure import CLEARED, clear_topics
 from pipeline.kafka.topics import find_topics
 from pipeline.model import names
 from pipeline.model.errors import InputError
@@ -118,6 +120,8 @@ class Erasure:
             )
         self.rows = self._evidence_rewrite.rows
         self.rejects_files = self._erase_in_rejects_files(dry_run=True)
+        # The roles of the topics whose records go. Until it is carried out, those that should.
+        self._cleared = list(CLEARED) if pipeline and not self._holds_topics() else []
 
     def carry_out(self) -> None:
         """Erase the person. Each step is safe to repeat, so a second run finishes the first."""
@@ -143,12 +147,19 @@ class Erasure:
                     raise InputError("Another command is erasing them. Run this again afterwards.")
             else:
                 services.context.publish(services.sender(), Update(facts=[self.fact]))
+            heard_by_all_at = time.monotonic() + REFRESH_S
             self._drain(services)
             # 3. Nothing adds the name any more, so what is stored can be put right.
             self._rewrite()
             # 4. The archiver may have been comparing a repeated event with the old rows.
             self._drain(services)
             drop_second_copies(self._evidence.events, self.fact.object)
+            # 5. What the topics hold is all in the evidence, and so can go.
+            self._cleared = []
+            if not self._holds_topics():
+                time.sleep(max(heard_by_all_at - time.monotonic(), 0))
+                with progress("Clearing the topics", None):
+                    self._cleared = clear_topics(services, self.fact)
 
     def document(self, *, dry_run: bool) -> dict[str, Any]:
         """Return the record of the erasure. It never holds the name, so that it can be kept."""
@@ -156,7 +167,7 @@ class Erasure:
         path, pipeline = self._settings.policy_file, self._pipeline
         lines = erasure_leftovers.lines_naming(path, self._erasures) if path else None
         topics = (
-            erasure_leftovers.in_kafka(pipeline.services, self._erasures, now_us())
+            erasure_leftovers.in_kafka(pipeline.services, self._cleared, now_us())
             if pipeline
             else []
         )
@@ -173,6 +184,9 @@ class Erasure:
             "later_loads": pipeline is not None,
             "rows": self.rows,
             "rejects_files": self.rejects_files,
+            "topics_cleared": sorted(
+                pipeline.services.topics[role] for role in self._cleared if pipeline
+            ),
             "cannot_change": {
                 "ids": (
                     "Event, request, session, user and alert ids stay, and lead back to the "
@@ -194,6 +208,12 @@ class Erasure:
                 "kafka": [topic._asdict() for topic in topics],
             },
         }
+
+    def _holds_topics(self) -> bool:
+        """Any legal hold keeps all of their records."""
+        path = self._settings.policy_file
+        given = load_policy(path) if path else None
+        return bool(settings_in_force(self._context.policy, given).legal_holds)
 
     def _refuse_if_held(self) -> None:
         # The file's holds count before they are published, and the context knows only pseudonyms.

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 def publish(services: Services, policy: Policy) -> bool:
     """Publish the policy unless it is the one in force, and return whether it was published."""
     services.context.catch_up()
-    if services.context.log.policies()[-1:] == [policy]:
+    if services.context.is_in_force(policy):
         return False
     services.context.publish(services.sender(), Update(policy=policy))
     return True
@@ -25,7 +25,7 @@ def publish(services: Services, policy: Policy) -> bool:
 def offer(services: Services, policy: Policy, path: Path) -> None:
     """Publish unless a later policy has replaced it, so that a restart does not undo an edit."""
     services.context.catch_up()
-    published = services.context.log.policies()
+    published, policy = services.context.log.policies(), services.context.as_published(policy)
     if policy in published and policy != published[-1]:
         log.warning(
             "%s is an earlier policy, so the one in force stays. To go back to it, run "

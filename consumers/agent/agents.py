@@ -139,6 +139,9 @@ class Agents:
         if not is_behind or now - self._judged_at > _BACKLOG_JUDGED_EVERY_S:
             self._judge(is_thorough=is_behind or now - newest > _QUIET_S)
         self._rejudge(is_behind=is_behind)
+        for partition in self._owned.values():
+            if partition.must_save:
+                partition.checkpoint()
         self._report()
         # A burst is over sooner if saving waits for a lull.
         is_lull = now - newest > _STALLED_S

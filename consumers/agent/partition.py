@@ -59,7 +59,11 @@ class PartitionState:
         self._reporter = ProgressReporter(self._sender, services.topics)
         self._count_records = 0
         saved = checkpoints.load(number)
-        self._stamp = services.context.reach(saved.stamp) if saved else 0
+        self._saved_stamp = saved.stamp if saved else 0
+        stamp = services.context.reach(self._saved_stamp)
+        self._stamp = min(self._saved_stamp, stamp)
+        # An erased name stays in Kafka until a checkpoint without it replaces the last.
+        self.must_save = False
         marks, dirty, history = saved[2:] if saved else (None, None, None)
         days = self._days = OpenDays(
             services.context.log.read_context_at(self._stamp),
@@ -84,6 +88,9 @@ class PartitionState:
         self._taken_over_at = reader.ends([self.place])[self.place]
         self._pouring_until = self._retry_at = self._pause_s = 0.0
         self._swept_at = time.monotonic()
+        if stamp > self._stamp:
+            # A snapshot has replaced the context that it had.
+            self._move_context(stamp)
 
     @property
     def next_offset(self) -> int:
@@ -156,6 +163,7 @@ class PartitionState:
         )
         self._checkpoints.save(self.place.partition, state)
         self._saved_offset, self._saved_progress = self.next_offset, self._progress
+        self._saved_stamp, self.must_save = self._stamp, False
 
     def report(self) -> None:
         days, context = self._days, self._services.context.place
@@ -163,6 +171,7 @@ class PartitionState:
             Progress(
                 part=f"agent/{self.place.partition}",
                 positions={str(self.place): days.judged_offset, str(context): self._stamp},
+                saved={str(self.place): self._saved_offset, str(context): self._saved_stamp},
                 counts={
                     "events": days.marks.events,
                     "late_events": days.marks.late_events,
@@ -241,6 +250,7 @@ class PartitionState:
         else:
             for read_context, reach in contexts.steps(self._stamp, stamp):
                 self._days.use_context(read_context, reach)
+        self.must_save |= contexts.has_erasure(self._stamp, stamp)
         self._stamp = stamp
 
     def _send(self, found: Iterable[Findings]) -> None:

@@ -30,6 +30,7 @@ from pipeline.kafka.progress import Progress, ProgressBoard, ProgressReporter
 from pipeline.kafka.reader import PartitionReader, Record
 from pipeline.kafka.sender import Sender
 from pipeline.kafka.services import Services
+from pipeline.kafka.topic_retention import CLOSE_SEGMENTS_EVERY_S, close_segments
 from pipeline.model.alerts import CORRECTION_HEADER, NOTIFY_HEADER, Alert
 from pipeline.model.rejects import Reject
 from pipeline.model.times import NEVER, SECOND_US, now_us
@@ -113,7 +114,10 @@ class AlertConsumer:
         self._judged_position = -1
         start = services.start_offsets(reader, [(self._findings, self._fences.findings_offset)])
         reader.start_at({**start, context.place: context.log.position})
+        reader.watched = {context.place, services.place("runs")}
         self._runs: RunFeed | None = None
+        # Soon, since a worker may never run for a whole day.
+        self._close_segments_at = time.monotonic() + CLOSE_SEGMENTS_EVERY_S / 24
         self._correct_older_meanings()
 
     def _correct_older_meanings(self) -> None:
@@ -152,7 +156,10 @@ class AlertConsumer:
         if runs := self._runs:
             self._fences.runs_offset = runs.offset
             self._fences.first_run_us = min(self._fences.first_run_us, runs.stage.first_us)
-        is_due = time.monotonic() - self._saved_at > _SAVE_EVERY_S
+        is_due = time.monotonic() - self._saved_at > _SAVE_EVERY_S or context.log.has_erasure(
+            self._saved.context_position, self._fences.context_position
+        )
+        self._close_segments_if_due()
         self.commit(even_if_quiet=is_due, has_backlog=bool(records))
         if self._incidents.is_behind:
             # Whoever waits for a drain waits for the incidents too.
@@ -170,7 +177,23 @@ class AlertConsumer:
             positions[str(runs.place)] = runs.offset
             if runs.stage.next_due_us < NEVER:
                 counts[NEXT_DUE] = runs.stage.next_due_us // SECOND_US + 1
-        self._reporter.report(Progress(part="alerts", positions=positions, counts=counts))
+        saved = {
+            str(self._findings): self._saved.findings_offset,
+            str(context.place): self._saved.context_position,
+            str(self._services.place("runs")): self._saved.runs_offset,
+        }
+        self._reporter.report(
+            Progress(part="alerts", positions=positions, saved=saved, counts=counts)
+        )
+
+    def _close_segments_if_due(self) -> None:
+        if time.monotonic() >= self._close_segments_at:
+            self._close_segments_at = time.monotonic() + CLOSE_SEGMENTS_EVERY_S
+            services = self._services
+            ours = [services.topics[role] for role in ("alerts", "incidents", "fences")]
+            close_segments(services.connection, self._transactions, ours)
+            # Each agent then writes to the reads topic.
+            services.mark_partitions()
 
     def commit(self, *, even_if_quiet: bool, has_backlog: bool = False) -> None:
         """Publish alerts, incidents, rejects and the positions, together or not at all.

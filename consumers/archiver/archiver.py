@@ -135,6 +135,7 @@ class Archiver:
             evidence.rejects, layouts.reject_rows, _ROWS, latest, self._new_rejects
         )
         self._context = services.context.place
+        reader.watched.add(self._context)
         self._buffer_of |= {
             services.place("lineage"): self._lineage,
             services.place("runs"): self._runs,

@@ -1,4 +1,4 @@
-"""What the leading archiver does between commits: merging files, retention and cleaning up."""
+"""What the leading archiver does between commits: merging, retention, snapshots, cleaning up."""
 
 import logging
 import time
@@ -12,6 +12,7 @@ from pipeline.evidence import compaction
 from pipeline.evidence.retention import Retention, expire_home_files
 from pipeline.evidence.store import Evidence
 from pipeline.evidence.table import Table
+from pipeline.kafka.context_snapshots import compact_context
 from pipeline.kafka.services import Services
 from pipeline.kafka.topic_retention import Choices, apply_retention
 from pipeline.model.errors import StorageError, UnreachableError
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _TOPICS_NOTE = "topic_retention.v1"
 _EVERY_S = {"topics": 3_600, "retention": 6 * 3_600, "sweep": 3_600, "merge": 60, "others": 10}
+_EVERY_S["snapshot"] = 300
 _RETRY_S = 600
 # Merging waits for a lull in the events, but no longer than this.
 _BUSY_S = 30
@@ -75,6 +77,9 @@ class Maintenance:
         if may_remove and self._is_due("retention"):
             with self._turn("retention", "Retention has not run."):
                 self._retain()
+        if may_remove and not settings.legal_holds and self._is_due("snapshot"):
+            with self._turn("snapshot", "The context topic keeps its old records."):
+                compact_context(self._services)
         if may_remove and self._is_due("sweep"):
             with self._turn("sweep", "Replaced files have not been deleted."):
                 self._sweep()

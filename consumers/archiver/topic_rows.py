@@ -82,7 +82,7 @@ def policy_rows(policies: Table, entries: Sequence[Entry]) -> pl.DataFrame:
     offset, last = map(int, (policies.note(_NUMBERING) or "0 0").split())
     rows = [
         (update.stored_position or last + at, update.policy.model_dump_json())
-        for at, update in entries
+        for at, update, *_ in entries
         if update.policy and at > offset
     ]
     return pl.DataFrame(rows, schema={"position": pl.Int64, "document": pl.String}, orient="row")
@@ -111,16 +111,14 @@ class TopicRows:
         self.identity = services.topics.identity
         self._services = services
         self._reader = reader
-        place = services.context.place
         services.context.catch_up()
-        self._sent_us = {found.offset + 1: _sent_us(found) for found in reader.read_all(place)}
-        # The context topic keeps its first record for ever.
-        self.began_us = min(self._sent_us.values(), default=NEVER)
+        entries = services.context.log.entries
+        self.began_us = min((entry.sent_us for entry in entries), default=NEVER)
         # SQL text that was sent before this may since have been stripped from the evidence.
         self._sql_kept_from_us = NEVER
-        for position, update in services.context.log.entries:
+        for _, update, _, sent_us in entries:
             if update.policy:
-                since_us = min(self._sql_kept_from_us, self._sent_us.get(position, NEVER))
+                since_us = min(self._sql_kept_from_us, sent_us)
                 self._sql_kept_from_us = (
                     since_us if update.policy.evidence.store_sql_text else NEVER
                 )
@@ -150,7 +148,7 @@ class TopicRows:
             for entry in feed.log.between(0, table.offset(table.source(feed.place))):
                 facts = entry.update.facts
                 rows = layouts.fact_rows(facts) if name == "facts" else policy_rows(table, [entry])
-                yield rows, self._sent_us.get(entry.position, 0)
+                yield rows, entry.sent_us
 
     def _from_records(self, table: Table) -> Iterator[tuple[pl.DataFrame, int]]:
         name, services = table.layout.name, self._services

@@ -202,8 +202,9 @@ class Repeats:
                         for name, at in sorted(self.sources(series, key).items())
                         if not self.is_ended(series, name, at)
                     )
-                    named = (rows for rows in repeated if any(row.subject for row in rows))
-                    found += min(named, key=len, default=[])
+                    if named := [rows for rows in repeated if any(row.subject for row in rows)]:
+                        shortest = min(named, key=len)
+                        found += shortest
         return found
 
 

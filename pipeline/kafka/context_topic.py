@@ -1,36 +1,43 @@
 """The context topic: updates of facts and policy, in order.
 
 A stamp is an offset in this topic. A batch or message carries the stamp of the context that it
-needs.
+needs. A snapshot restates all the updates before some position, so that their records can go.
 """
 
 import threading
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, get_args
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from pipeline.catalog.context import Context
 from pipeline.checks.affected import AffectedScope, affected_by
 from pipeline.checks.common.read_context import ReadContext
 from pipeline.kafka import envelope
 from pipeline.kafka.connection import Connection
-from pipeline.kafka.reader import Partition, PartitionReader, Record
+from pipeline.kafka.reader import ExpiredError, Partition, PartitionReader
 from pipeline.kafka.sender import Sender
 from pipeline.kafka.topics import Topics
-from pipeline.model.facts import AccountKind, AdministrationKind, Fact
+from pipeline.model.errors import InputError
+from pipeline.model.facts import Fact
 from pipeline.model.rejects import Reject
+from pipeline.model.times import MINUTE_US, now_us
 from pipeline.policy.schema import Policy
+from pipeline.privacy.erasures import Erasures
 
 _KEPT_VERSIONS = 6
+# A producer looks for new erasures at least this often.
+REFRESH_S = 2
+# An update whose records are not all there after so long is taken for a dead writer's, and may be
+# deleted. A writer that has taken half as long sends it again.
+ABANDONED_AFTER_US = 60 * MINUTE_US
 # The oldest version of the record whose readers know each kind of fact. Any other needs the newest.
 _FIRST_VERSION = {
     **dict.fromkeys(("grant", "owner", "tag", "member", "mask", "row_filter", "principal"), 1),
     **dict.fromkeys(("flow", "definition", "alias", "rename", "feed"), 1),
     **dict.fromkeys(("erasure", "decision", "clock"), 2),
-    **dict.fromkeys(("view", "classification", "columns", "storage", "shared", "recipient"), 3),
-    **dict.fromkeys((*get_args(AdministrationKind), *get_args(AccountKind)), 3),
 }
 
 
@@ -44,11 +51,30 @@ class Update(BaseModel):
     # For a policy that these topics were given from the evidence: its position there.
     stored_position: int | None = None
 
+    @cached_property
+    def erasure_facts(self) -> list[Fact]:
+        return [fact for fact in self.facts if fact.kind == "erasure"]
+
+    def without_erased(self, erasures: Erasures) -> "Update":
+        return self.replacing(
+            facts=erasures.in_facts(self.facts),
+            policy=self.policy and erasures.in_policy(self.policy),
+        )
+
+    def replacing(self, **fields: object) -> "Update":
+        """Not `model_copy`, which would keep what is cached."""
+        kept = {name: getattr(self, name) for name in Update.model_fields}
+        return Update.model_construct(None, **kept | fields)
+
     def records(self) -> Iterator[bytes]:
         # A worker that does not know these kinds must stop here, and not step over them.
         needed = (_FIRST_VERSION.get(fact.kind, envelope.NEWEST_CONTEXT) for fact in self.facts)
-        header = {"version": max(needed, default=1)}
+        header = {"version": max(needed, default=1), "sent_us": now_us()}
         return envelope.seal_in_parts("context", header, self.model_dump_json().encode())
+
+
+def erasures_in(updates: Iterable[Update]) -> Erasures:
+    return Erasures(fact for update in updates for fact in update.erasure_facts)
 
 
 class Entry(NamedTuple):
@@ -57,6 +83,24 @@ class Entry(NamedTuple):
     # The offset after the update's last record.
     position: int
     update: Update
+    first_offset: int = 0
+    sent_us: int = 0
+
+
+_ENTRIES = TypeAdapter(list[Entry])
+
+
+class Snapshot(NamedTuple):
+    """Where a snapshot is in the topic."""
+
+    # It stands for the updates up to this position.
+    covers: int
+    position: int
+
+
+def snapshot_records(entries: list[Entry], covers: int) -> Iterator[bytes]:
+    header = {"version": envelope.NEWEST_CONTEXT, "covers": covers}
+    return envelope.seal_in_parts("context", header, _ENTRIES.dump_json(entries))
 
 
 class ContextLog:
@@ -65,21 +109,34 @@ class ContextLog:
     One thread may `take` records while others read.
     """
 
-    def __init__(self) -> None:
-        self.position = 0
+    def __init__(self, start: int = 0) -> None:
+        """If the topic's first offset is not 0, the log is whole once it has read a snapshot."""
+        self.position = start
+        self.is_whole = not start
+        # The entries up to here are a snapshot's, so an earlier context may lack some of its facts.
+        self.floor = 0
         self.entries: list[Entry] = []
+        self.snapshots: list[Snapshot] = []
+        self.erasures = Erasures()
+        self._policies: list[Policy] = []
+        self._start = start
         self._assembler = envelope.Assembler("context")
         self._lock = threading.Lock()
         # By how many entries they hold.
         self._read_contexts: dict[int, ReadContext] = {}
         self._reaches: dict[int, AffectedScope | None] = {}
 
-    def take(self, offset: int, value: bytes | None) -> None:
+    def take(self, offset: int, value: bytes | None, sent_us: int = 0) -> None:
         """Add a record. Raises MalformedRecordError, having stepped over it."""
         try:
-            if message := self._assembler.take(offset, value):
+            message = self._assembler.take(offset, value)
+            if message and "covers" in message.header:
+                self._take_snapshot(message, Snapshot(int(message.header["covers"]), offset + 1))
+            elif message:
                 update = Update.model_validate_json(message.payload())
-                self.entries.append(Entry(offset + 1, update))
+                self.entries.append(Entry(offset + 1, update, message.first_offset, sent_us))
+                if update.policy or update.erasure_facts:
+                    self._note_policies_and_erasures()
         except ValueError as error:
             raise envelope.MalformedRecordError(f"not a valid update: {error}") from None
         finally:
@@ -88,8 +145,28 @@ class ContextLog:
     def between(self, start: int, end: int) -> Sequence[Entry]:
         return self.entries[self._count(start) : self._count(end)]
 
+    def has_erasure(self, start: int, end: int) -> bool:
+        """Whether there is one between two positions. Every part then saves its state at once."""
+        return any(entry.update.erasure_facts for entry in self.between(start, end))
+
     def policies(self) -> list[Policy]:
-        return [entry.update.policy for entry in self.entries if entry.update.policy]
+        """Every policy that was published, oldest first, with erased people's pseudonyms."""
+        return self._policies
+
+    @property
+    def covered(self) -> int:
+        """The position up to which a snapshot stands for the records."""
+        return max((snapshot.covers for snapshot in self.snapshots), default=0)
+
+    def first_needed(self, covers: int, at_us: int) -> int:
+        """The first offset that a reader needs besides a snapshot up to this position."""
+        later = (entry.first_offset for entry in self.between(covers, self.position))
+        unfinished = (
+            message.first_offset
+            for message in self._assembler.unfinished()
+            if 0 in message.parts and at_us - message.header.get("sent_us", 0) < ABANDONED_AFTER_US
+        )
+        return min([covers, *later, *unfinished])
 
     def context_at(self, position: int) -> Context:
         return self.read_context_at(position).context
@@ -108,6 +185,20 @@ class ContextLog:
                 self._reaches = {n: r for n, r in self._reaches.items() if n > count - 100}
                 self._reaches[count] = affected_by(before, read_context)
             yield read_context, self._reaches[count]
+
+    def _take_snapshot(self, message: envelope.Message, snapshot: Snapshot) -> None:
+        """Only a reader that missed the records opens it."""
+        if not self.is_whole and snapshot.covers >= self._start:
+            later = self.entries[self._count(snapshot.covers) :]
+            self.entries = [*_ENTRIES.validate_json(message.payload()), *later]
+            self.is_whole, self.floor = True, snapshot.covers
+            self._note_policies_and_erasures()
+        self.snapshots.append(snapshot)
+
+    def _note_policies_and_erasures(self) -> None:
+        updates = [entry.update for entry in self.entries]
+        self.erasures = erasures_in(updates)
+        self._policies = [self.erasures.in_policy(each.policy) for each in updates if each.policy]
 
     def _count(self, position: int) -> int:
         return bisect_right(self.entries, position, key=lambda entry: entry.position)
@@ -152,23 +243,65 @@ class ContextFeed:
     def catch_up(self) -> int:
         """Read to the topic's present end, and give the position."""
         with self._lock:
-            for record in self._reader.read_to(self._reader.ends([self.place])):
-                self._take(record)
-            self.log.position = self._reader.positions[self.place]
+            try:
+                self._read_into(self.log)
+            except ExpiredError:
+                self.log = self._from_snapshot()
             return self.log.position
 
+    def start(self) -> int:
+        """The offset of the topic's oldest record."""
+        with self._lock:
+            return self._reader.starts([self.place])[self.place]
+
     def reach(self, stamp: int) -> int:
-        """Read as far as a stamp. One beyond the topic's end is cut back, so that nobody blocks."""
-        return stamp if stamp <= self.log.position else min(stamp, self.catch_up())
+        """Read as far as a stamp, and give the position whose context serves it.
+
+        One beyond the topic's end is cut back, so that nobody blocks.
+        """
+        reached = stamp if stamp <= self.log.position else min(stamp, self.catch_up())
+        return max(reached, self.log.floor)
+
+    def as_published(self, policy: Policy) -> Policy:
+        """The policy as the log would have it. Its file may still name somebody who is erased."""
+        return self.log.erasures.in_policy(policy)
+
+    def is_in_force(self, policy: Policy) -> bool:
+        return self.log.policies()[-1:] == [self.as_published(policy)]
 
     def publish(self, sender: Sender, update: Update) -> int:
         """Send an update unless it is empty, wait for Kafka, and return a stamp that covers it."""
         if not update.facts and not update.policy:
             return self.log.position
-        return sender.deliver(self.place.topic, update.records()).stop
+        update = update.without_erased(self.log.erasures)
+        while True:
+            began_us = now_us()
+            offsets = sender.deliver(self.place.topic, update.records())
+            if len(offsets) == 1 or now_us() - began_us < ABANDONED_AFTER_US / 2:
+                return offsets.stop
 
-    def _take(self, record: Record) -> None:
-        try:
-            self.log.take(record.offset, record.value)
-        except envelope.MalformedRecordError as error:
-            self.rejects.append(record.rejected(error))
+    def _read_into(self, log: ContextLog) -> None:
+        for record in self._reader.read_to(self._reader.ends([self.place])):
+            try:
+                log.take(record.offset, record.value, max(record.timestamp_ms, 0) * 1_000)
+            except envelope.MalformedRecordError as error:
+                self.rejects.append(record.rejected(error))
+        log.position = self._reader.positions[self.place]
+
+    def _from_snapshot(self) -> ContextLog:
+        """A new log, since records that we had yet to read have been deleted."""
+        while True:
+            start = self._reader.starts([self.place])[self.place]
+            self._reader.start_at({self.place: start})
+            log, self.rejects = ContextLog(start), []
+            try:
+                self._read_into(log)
+            except ExpiredError:
+                continue
+            if log.is_whole:
+                return log
+            self._reader.start_at({self.place: self.log.position})
+            raise InputError(
+                f"{self.place.topic} has lost its first {start:,} records, and holds no snapshot "
+                "of them. Start with a new --prefix, which continues the evidence."
+            )

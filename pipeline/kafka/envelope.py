@@ -30,7 +30,7 @@ VERSIONS = {
     "runs": 1,
 }
 # Written only where a reader of the version before would go wrong, so that upgrades can roll.
-NEWEST_CONTEXT = 4
+NEWEST_CONTEXT = 3
 _NEWEST = {**VERSIONS, "context": NEWEST_CONTEXT}
 # Leaves room for the envelope under a cluster's usual limit of 1 MB a record.
 PAYLOAD_BYTES = 900_000
@@ -139,6 +139,9 @@ class Assembler:
 
     def forget(self, is_obsolete: Callable[[Header], bool]) -> None:
         self._open = {key: m for key, m in self._open.items() if not is_obsolete(m.header)}
+
+    def unfinished(self) -> list[Message]:
+        return list(self._open.values())
 
     def resume_offset(self, next_offset: int) -> int:
         """Where a new reader must start, so as to miss no part of an unfinished message."""

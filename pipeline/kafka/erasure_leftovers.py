@@ -1,10 +1,12 @@
-"""Where an erased person's name stays, because auditline cannot change it there."""
+"""Where an erased person's name stays, because auditline cannot change it there at once."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.kafka.services import Services
+from pipeline.kafka.topic_erasure import CLEARED
+from pipeline.kafka.topic_retention import CLOSE_SEGMENTS_EVERY_S
 from pipeline.kafka.topics import TOPIC_SPECS, describe_configs
 from pipeline.model.text import decode_text
 from pipeline.model.times import iso
@@ -12,14 +14,13 @@ from pipeline.privacy.erasures import Erasures
 
 _NO_LIMIT_MS = 2**62
 _NAMELESS = ("progress",)
+_NOT_CLEARED = "To clear it, lift any legal hold, allow Delete on it, and erase again."
 _REMARKS = {
-    **dict.fromkeys(
-        ("audit.raw", "lineage.raw", "runs.raw"),
-        "Whatever is sent to it later arrives with the name.",
-    ),
+    **dict.fromkeys(CLEARED, _NOT_CLEARED),
     "alerts": "The latest revision of each alert has the pseudonym.",
-    **dict.fromkeys(("fences", "incidents"), "The latest record under each key has the pseudonym."),
-    "context": "Workers replace the name in its grants, memberships and policies as they read.",
+    **dict.fromkeys(
+        ("fences", "incidents", "reads"), "The latest record under each key has the pseudonym."
+    ),
 }
 
 
@@ -32,11 +33,9 @@ class InTopic(NamedTuple):
     why: str
 
 
-def in_kafka(services: Services, erasures: Erasures, now_us: int) -> list[InTopic]:
+def in_kafka(services: Services, cleared: Collection[str], now_us: int) -> list[InTopic]:
     """The topics that may hold the name, judged by the settings that they really have."""
-    updates = (entry.update.model_dump_json() for entry in services.context.log.entries)
-    in_context = any(erasures.names.in_text(text) != text for text in updates)
-    wanted = [r for r in TOPIC_SPECS if r not in _NAMELESS and (r != "context" or in_context)]
+    wanted = [role for role in TOPIC_SPECS if role not in (*_NAMELESS, *cleared)]
     with services.connection.admin() as admin:
         configs = describe_configs(admin, [services.topics[role] for role in wanted])
     found = []
@@ -58,9 +57,10 @@ def kept_until(role: str, config: Mapping[str, str], now_us: int) -> tuple[int |
     if "delete" in config["cleanup.policy"] and 0 <= retention_ms < _NO_LIMIT_MS:
         return _after(now_us, retention_ms + segment_ms), "By its retention.ms and segment.ms."
     if "compact" not in config["cleanup.policy"]:
-        return None, "Kept for ever: until the topic is deleted."
+        return None, "Its records do not expire."
     if (lag_ms := int(config.get("max.compaction.lag.ms", _NO_LIMIT_MS))) < _NO_LIMIT_MS:
-        return _after(now_us, lag_ms + segment_ms), "By its max.compaction.lag.ms and segment.ms."
+        until_us = _after(now_us, lag_ms + segment_ms + CLOSE_SEGMENTS_EVERY_S * 1_000)
+        return until_us, "By its max.compaction.lag.ms and segment.ms, if workers run."
     least_ms = int(config.get("min.compaction.lag.ms", 0))
     least = f", which can wait until {iso(_after(now_us, least_ms))} or later" if least_ms else ""
     return None, f"Until Kafka compacts it{least}. Set max.compaction.lag.ms for a deadline."

@@ -33,6 +33,8 @@ class Progress(BaseModel):
     at_s: float = 0
     # By `topic/partition`: every record before this offset has had its full effect.
     positions: dict[str, int] = {}
+    # Likewise, where the part would go on after a crash, if that can be earlier.
+    saved: dict[str, int] = {}
     counts: dict[str, int] = {}
     watermark_us: int | None = None
     # From a feed: when it last delivered an event.
@@ -106,6 +108,11 @@ class ProgressBoard:
     def position(self, part: str, place: Partition) -> int:
         report = self.report_on(part, place)
         return report.positions.get(str(place), 0) if report else 0
+
+    def saved_position(self, part: str, place: Partition) -> int:
+        """The part will never read the records before this offset again."""
+        report = self.report_on(part, place)
+        return (report.positions | report.saved).get(str(place), 0) if report else 0
 
     def reports_of(self, part: str) -> list[Progress]:
         """The part's own report, and those of its shares."""

@@ -95,6 +95,8 @@ class PartitionReader:
         self._wait_ms = wait_ms
         self._heard_at = time.monotonic()
         self.positions: dict[Partition, int] = {}
+        # Read only to wake up, so it is no loss if their records are deleted unread.
+        self.watched: set[Partition] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -175,7 +177,10 @@ class PartitionReader:
             fetched: dict[Any, list[Any]] = self._consumer.poll(timeout_ms=int(timeout_s * 1_000))
         except errors.OffsetOutOfRangeError as error:
             partition, offset = next(iter(error.args[0].items()))
-            raise ExpiredError(Partition(*partition), offset) from None
+            if (place := Partition(*partition)) not in self.watched:
+                raise ExpiredError(place, offset) from None
+            self.start_at(self.positions | self.starts([place]))
+            return {}
         if fetched:
             self._heard_at = time.monotonic()
         return fetched

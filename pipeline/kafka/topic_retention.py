@@ -1,11 +1,17 @@
-"""Holding the topics to the policy's retention, and stopping their expiry under a legal hold."""
+"""Getting records out of the topics: by the policy's retention, and at once.
 
-from collections.abc import Callable
+A legal hold stops their expiry.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from kafka import TopicPartition
 from kafka.admin import ConfigResource
 
 from pipeline.kafka.connection import Connection
+from pipeline.kafka.reader import Partition
+from pipeline.kafka.sender import Sender
 from pipeline.kafka.topics import TOPIC_SPECS, Topics, describe_configs, not_shown
 from pipeline.model.errors import UnreachableError
 from pipeline.policy.evidence import EvidenceSettings
@@ -13,11 +19,19 @@ from pipeline.policy.evidence import EvidenceSettings
 # For "topic key": the operator's own value, then any others that are our doing.
 Choices = dict[str, list[int]]
 
+CLOSE_SEGMENTS_EVERY_S = 86_400
 _DAY_MS = 86_400_000
 _LONGEST_MS = 2**63 - 1
-# For each key, the value that stops removal.
-_EXPIRING = {"retention.ms": -1, "retention.bytes": -1}
-_COMPACTING = dict.fromkeys(("min.compaction.lag.ms", "max.compaction.lag.ms"), _LONGEST_MS)
+_LEAST_LAG, _MOST_LAG = "min.compaction.lag.ms", "max.compaction.lag.ms"
+# The settings that we govern, each with the value that stops removal. The least lag comes before
+# the greatest, which Kafka does not allow to be below it.
+_UNDER_HOLD = {
+    "retention.ms": -1,
+    "retention.bytes": -1,
+    _LEAST_LAG: _LONGEST_MS,
+    _MOST_LAG: _LONGEST_MS,
+    "segment.ms": None,
+}
 
 
 def apply_retention(
@@ -33,10 +47,8 @@ def apply_retention(
 
     Raises UnreachableError, with what to do, if the cluster refuses to show or change a setting.
     """
-    governed = {topics["alerts"]: _COMPACTING} | {
-        topics[role]: _EXPIRING
-        for role, shape in TOPIC_SPECS.items()
-        if shape.config.get("retention.ms", "-1") != "-1"
+    governed = {
+        topics[role]: _limits(shape.config, settings) for role, shape in TOPIC_SPECS.items()
     }
     with connection.admin() as admin:
         found = describe_configs(admin, governed)
@@ -44,8 +56,8 @@ def apply_retention(
         changes: dict[str, dict[str, str]] = {}
         during: Choices = {}
         after: Choices = {}
-        for name, keys in governed.items():
-            for key in keys:
+        for name, limits in governed.items():
+            for key in limits:
                 place = f"{name} {key}"
                 if key not in found[name]:
                     hidden.setdefault(name, []).append(key)
@@ -54,7 +66,10 @@ def apply_retention(
                     continue
                 now = int(found[name][key])
                 chosen = choices[place][0] if now in choices.get(place, ()) else now
-                wanted = keys[key] if settings.legal_holds else _within(settings, key, chosen)
+                wanted = (settings.legal_holds and _UNDER_HOLD[key]) or _within(limits[key], chosen)
+                if key == _MOST_LAG:
+                    least = (found[name] | changes.get(name, {})).get(_LEAST_LAG, 0)
+                    wanted = max(wanted, int(least))
                 if wanted != now:
                     changes.setdefault(name, {})[key] = str(wanted)
                     during[place] = [chosen, now, wanted]
@@ -69,11 +84,46 @@ def apply_retention(
         raise UnreachableError(not_shown(hidden))
 
 
-def _within(settings: EvidenceSettings, key: str, chosen: int) -> int:
-    if key == "retention.bytes":
-        return chosen
+def delete_before(connection: Connection, offsets: Mapping[Partition, int]) -> None:
+    """Make the records before these offsets unreadable. Brokers free the disk by the segment.
+
+    Raises UnreachableError if the cluster refuses.
+    """
+    with connection.admin() as admin:
+        admin.delete_records({TopicPartition(*place): at for place, at in offsets.items()})
+
+
+def close_segments(connection: Connection, transactions: Any, names: Iterable[str]) -> None:
+    """Let Kafka compact topics that get no records, by a transaction that is aborted.
+
+    Kafka compacts only closed segments, and closes one only when it has a record to add.
+    """
+    sender = Sender(connection, transactions)
+    transactions.begin_transaction()
+    for name in names:
+        sender.send(name, None, key="")
+    sender.confirm()
+    transactions.abort_transaction()
+
+
+def _limits(created_with: Mapping[str, str], settings: EvidenceSettings) -> dict[str, int | None]:
+    """A topic's governed settings, each with the most that it may be if there is no hold."""
     most = settings.retention_days * _DAY_MS
-    return most if chosen < 0 else min(chosen, most)
+    limits: dict[str, int | None] = {}
+    if created_with.get("retention.ms", "-1") != "-1":
+        limits |= {"retention.ms": most, "retention.bytes": None}
+    else:
+        # Until a segment is closed, Kafka neither compacts it nor frees its disk.
+        limits["segment.ms"] = _DAY_MS
+    if _LEAST_LAG in created_with:
+        limits[_LEAST_LAG] = most
+    if _MOST_LAG in created_with:
+        limits[_MOST_LAG] = min(most, int(created_with[_MOST_LAG]))
+    return limits
+
+
+def _within(limit: int | None, chosen: int) -> int:
+    return chosen if limit is None else limit if chosen < 0 else min(chosen, limit)
 
 
 def _alter(admin: Any, changes: dict[str, dict[str, str]]) -> None:

@@ -56,10 +56,11 @@ _PASSING = {
     "segment.ms": str(_DAY_MS),
 }
 _FOR_EVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
-_LATEST = {"cleanup.policy": "compact", "segment.ms": "600000"}
+# The greatest lag is the deadline by which an erased name leaves a compacted topic.
+_MOST_LAG = "max.compaction.lag.ms"
+_LATEST = {"cleanup.policy": "compact", "segment.ms": "600000", _MOST_LAG: str(_DAY_MS)}
 # The least that these may be. A day is the shortest retention that a policy can ask for.
 _LEAST = {"max.message.bytes": _RECORD_BYTES, "min.compaction.lag.ms": _DAY_MS}
-_MOST_LAG = "max.compaction.lag.ms"
 
 
 class TopicSpec(NamedTuple):
@@ -75,15 +76,21 @@ TOPIC_SPECS = {
     "audit.raw": TopicSpec(_PASSING, spread=True),
     "lineage": TopicSpec(_PASSING),
     "lineage.raw": TopicSpec(_PASSING),
-    "context": TopicSpec(_FOR_EVER),
+    # Workers delete the records that a snapshot covers, and the disk frees by the segment.
+    "context": TopicSpec({**_FOR_EVER, "segment.ms": str(_DAY_MS)}),
     "findings": TopicSpec(_PASSING),
     # Old revisions must outlast any archiver that is down.
-    "alerts": TopicSpec({"cleanup.policy": "compact", "min.compaction.lag.ms": str(30 * _DAY_MS)}),
+    "alerts": TopicSpec(
+        {"cleanup.policy": "compact", "segment.ms": str(_DAY_MS)}
+        | dict.fromkeys(("min.compaction.lag.ms", _MOST_LAG), str(30 * _DAY_MS))
+    ),
     "incidents": TopicSpec(_LATEST),
     "fences": TopicSpec(_LATEST),
     "rejects": TopicSpec(_PASSING),
     # Agents delete a checkpoint when they have written the next; the disk frees by the segment.
-    "checkpoints": TopicSpec({**_FOR_EVER, "segment.bytes": str(64 << 20)}, spread=True),
+    "checkpoints": TopicSpec(
+        {**_FOR_EVER, "segment.bytes": str(64 << 20), "segment.ms": str(_DAY_MS)}, spread=True
+    ),
     "runs": TopicSpec(_PASSING),
     "runs.raw": TopicSpec(_PASSING),
     "deliveries": TopicSpec(_LATEST),

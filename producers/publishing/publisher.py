@@ -10,7 +10,7 @@ import polars as pl
 
 from pipeline.catalog.context import Context
 from pipeline.kafka import audit_batches
-from pipeline.kafka.context_topic import Update
+from pipeline.kafka.context_topic import REFRESH_S, Update
 from pipeline.kafka.frame_batches import LINK_BATCHES, RUN_BATCHES
 from pipeline.kafka.sender import Sender
 from pipeline.kafka.services import Services
@@ -24,7 +24,6 @@ from pipeline.privacy.stored_rows import as_stored
 from producers.publishing.new_facts import NewFacts, new_facts
 
 _REJECTS_AT_ONCE = 500
-_REFRESH_CONTEXT_S = 2
 
 
 class PackedEvents(NamedTuple):
@@ -93,7 +92,7 @@ class Publisher:
         policy: Policy | None = None,
     ) -> NewFacts:
         """Sends the facts that are new, with the policy if it has changed, and then the links."""
-        if policy and self._context_topic.log.policies()[-1:] == [policy]:
+        if policy and self._context_topic.is_in_force(policy):
             policy = None
         if policy:
             self.context = self.context.extended(policy=policy)
@@ -120,7 +119,7 @@ class Publisher:
                 self._sender.send(self._topics["rejects"], orjson.dumps(row), key=row["id"])
 
     def events(self, events: pl.DataFrame | PackedEvents) -> None:
-        if time.monotonic() - self._refreshed_at > _REFRESH_CONTEXT_S:
+        if time.monotonic() - self._refreshed_at > REFRESH_S:
             # A paced replay can run for hours, and somebody may be erased meanwhile.
             self.context = self._context_topic.log.context_at(self._context_topic.catch_up())
             self._refreshed_at = time.monotonic()

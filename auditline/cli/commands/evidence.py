@@ -263,7 +263,8 @@ def erase(
         if not dry_run:
             if not yes:
                 rows = output.rows_in_words(counts)
-                _confirm(f"This erases {name} from {rows}. It cannot be undone.")
+                topics = " and deletes the topics' old records" if pipeline else ""
+                _confirm(f"This erases {name} from {rows}{topics}. It cannot be undone.")
             erasure.carry_out()
         document = erasure.document(dry_run=dry_run)
     call.print(document, partial(output.print_erasure, counts=counts))

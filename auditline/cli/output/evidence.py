@@ -114,6 +114,12 @@ def print_erasure(document: dict[str, Any], counts: Mapping[str, int]) -> None:
         later = "there and in later loads into it"
         later = later if document["later_loads"] else "in the evidence only"
         paragraph(f"Since {document['erased_at']} they are {document['pseudonym']}, {later}.")
+    if cleared := ", ".join(document["topics_cleared"]):
+        verb = "Would delete" if document["dry_run"] else "Deleted"
+        paragraph(
+            f"{verb} everybody's records so far from these topics, since the evidence or a "
+            f"snapshot has them: {cleared}. What is sent to a raw topic later arrives as it is."
+        )
     left = document["cannot_change"]
     heading("What this cannot change")
     paragraph(f"Ids: {left['ids']}", 2, 2)

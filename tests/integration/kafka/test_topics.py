@@ -1,7 +1,7 @@
 """Topics on a real Kafka that has an authorizer, and that compacts without delay."""
 
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from kafka import KafkaProducer
@@ -17,13 +17,16 @@ from kafka.record import MemoryRecords
 
 from pipeline.kafka.connection import Connection
 from pipeline.kafka.reader import Partition, PartitionReader
-from pipeline.kafka.topic_retention import apply_retention
+from pipeline.kafka.sender import new_producer
+from pipeline.kafka.topic_retention import apply_retention, close_segments
 from pipeline.kafka.topics import describe_configs, ensure_topics
 from pipeline.model.errors import InputError, UnreachableError
 from pipeline.policy.evidence import EvidenceSettings
 from tests.support.brokers import cluster, wait_until
 from tests.support.commands import run
 from tests.support.record_batches import read_in_batches
+
+DAY_MS = 86_400_000
 
 
 @pytest.fixture(scope="module")
@@ -135,3 +138,50 @@ def test_both_readers_pass_a_marker_that_compaction_has_emptied(connection, fold
     assert read_in_batches(connection, place, 0, last + 1)[-1] == (last, b"last", None)
     with PartitionReader(connection, wait_ms=20) as reader:
         assert list(reader.read_all(place))[-1].value == b"last"
+
+
+def test_a_name_leaves_the_disk_of_a_compacted_topic_that_gets_no_more_records(
+    connection, folder, prefix
+):
+    topics = ensure_topics(connection, prefix, 1)
+    alter(connection, topics["fences"], {"max.compaction.lag.ms": "1000"})
+    logs = (folder / "node-1" / "data" / f"{topics['fences']}-0").glob
+
+    def is_on_disk():
+        with suppress(FileNotFoundError):
+            return any(b"lopez" in path.read_bytes() for path in logs("*.log"))
+        return True
+
+    options = {"transactional_id": prefix, "delivery_timeout_ms": 60_000}
+    with closing(new_producer(connection, **options)) as producer:
+        producer.init_transactions()
+        producer.begin_transaction()
+        for value in (b"lopez", b"pseudonym"):
+            producer.send(topics["fences"], value, b"key")
+        producer.commit_transaction()
+        time.sleep(1.5)
+        assert is_on_disk()
+        close_segments(connection, producer, [topics["fences"]])
+    wait_until(lambda: not is_on_disk(), "compaction")
+    with PartitionReader(connection, wait_ms=20) as reader:
+        assert [r.value for r in reader.read_all(Partition(topics["fences"]))] == [b"pseudonym"]
+
+
+def test_an_earlier_releases_compacted_topics_get_deadlines_except_under_a_hold(connection, prefix):
+    topics, remembered, never = ensure_topics(connection, prefix, 1), [{}], str(2**63 - 1)
+    names, most = [topics["alerts"], topics["fences"]], "max.compaction.lag.ms"
+    alter(connection, names[0], {most: never, "min.compaction.lag.ms": str(40 * DAY_MS)})
+    alter(connection, names[1], {most: never})
+
+    def comes_to(wanted, **settings):
+        def lags():
+            with connection.admin() as admin:
+                return [config[most] for config in describe_configs(admin, names).values()]
+
+        policy = EvidenceSettings(**settings)
+        apply_retention(connection, topics, policy, remembered[-1], remembered.append)
+        wait_until(lambda: lags() == list(map(str, wanted)), f"lags of {wanted}")
+
+    comes_to([40 * DAY_MS, DAY_MS])
+    comes_to([never, never], legal_holds=[{"reason": "Suit"}])
+    comes_to([2 * DAY_MS, DAY_MS], retention_days=2)

@@ -255,7 +255,7 @@ def test_a_legal_hold_refuses_those_whom_it_covers(erase, tmp_path, held, status
         ("delete", 2 * 86_400_000, {}, 3),
         ("delete", -1, {}, None),
         ("compact", 1, {}, None),
-        ("compact", 1, {"max.compaction.lag.ms": "86400000"}, 2),
+        ("compact", 1, {"max.compaction.lag.ms": "86400000"}, 3),
     ],
 )
 def test_kafka_is_given_a_date_only_where_its_settings_promise_one(

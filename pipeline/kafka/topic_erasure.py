@@ -1,0 +1,58 @@
+"""Deleting from the topics the records that were sent before a person was erased."""
+
+import time
+from contextlib import suppress
+
+from pipeline.kafka.context_snapshots import compact_context, saved_by_all
+from pipeline.kafka.context_topic import Update
+from pipeline.kafka.drain import wait_until_drained
+from pipeline.kafka.progress import FEED, INLETS
+from pipeline.kafka.reader import Partition, PartitionReader
+from pipeline.kafka.services import Services
+from pipeline.kafka.topic_retention import delete_before
+from pipeline.model.errors import UnreachableError
+from pipeline.model.facts import Fact
+
+# The parts that read each topic whose old records can simply go.
+_READERS = {
+    "audit": ["archiver", "agent/{}"],
+    "lineage": ["archiver"],
+    "runs": ["archiver", "alerts"],
+    "findings": ["alerts"],
+    "rejects": ["archiver"],
+    **{role: [FEED + feed] for feed, role in INLETS.items()},
+}
+# The roles of the topics that an erasure clears at once. Kafka compacts the others in its own time.
+CLEARED = (*_READERS, "context", "checkpoints")
+
+
+def clear_topics(services: Services, erasure: Fact) -> list[str]:
+    """Delete what was sent so far, once no part needs it. Returns the roles that are now clear.
+
+    The erasure must have taken effect in every producer, and workers must be running.
+    """
+    connection, topics = services.connection, services.topics
+    with PartitionReader(connection) as reader:
+        ends = {role: reader.ends(reader.partitions_of(topics[role])) for role in _READERS}
+    board = wait_until_drained(connection, topics)
+    # Hearing of it again makes every part save its state.
+    stamp = services.context.publish(services.sender(), Update(facts=[erasure]))
+    while saved_by_all(services, board) < stamp:
+        time.sleep(0.1)
+        board = wait_until_drained(connection, topics)
+
+    def saved(role: str, place: Partition) -> int:
+        parts = (part.format(place.partition) for part in _READERS[role])
+        return min(board.saved_position(part, place) for part in parts)
+
+    cleared = ["checkpoints"]
+    # If the cluster refuses, the erasure's record says how long that topic's records stay.
+    for role, before in ends.items():
+        unneeded = {place: min(end, saved(role, place)) for place, end in before.items()}
+        with suppress(UnreachableError):
+            if any(unneeded.values()):
+                delete_before(connection, unneeded)
+            cleared += [role] * (unneeded == before)
+    with suppress(UnreachableError):
+        cleared += ["context"] * compact_context(services)
+    return cleared

@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol, TypeVar, cast
 import polars as pl
 
 from pipeline.baseline.learner import FIRST_DAY
+from pipeline.checks.common.read_context import ReadContext
 from pipeline.engine.dirty import LAST_DAY, Relearn, Scope
 from pipeline.engine.findings import Findings
 from pipeline.engine.held_events import HeldEvents
@@ -118,7 +119,7 @@ class ClosedDays:
                 stored_days = yield from self._result(partial(stored.days, days.offset))
             days.begin_loading(stored_days)
             reading = self._reading(days.marks.held_from_us, NEVER, None)
-            events = yield from self._result(partial(_read, stored, reading))
+            events = yield from self._result(partial(_read, stored, reading, days.read_context))
             days.load(events, stored.thinned_days)
         except StorageError as error:
             self._note(error)
@@ -153,16 +154,16 @@ class ClosedDays:
             stored = yield from self._snapshot()
             # A finding must cover all that is dirty on its day, as of its offset.
             scope = dirty.judging[day] = dirty.closed.pop(day, Scope())
-            offset, judge = days.offset, days.judge_for(HeldEvents(), stored.thinned_days)
+            offset, read_context = days.offset, days.read_context
             learned = relearning.scope_on(day) if relearning else Scope()
             both = Scope()
             both.widen(scope)
             both.widen(learned)
-            first_us = day * DAY_US - days.read_context.lookback_us
+            first_us = day * DAY_US - read_context.lookback_us
             reading = self._reading(first_us, (day + 1) * DAY_US - 1, both.names)
 
             def job() -> Findings | None:
-                own = replace(judge, events=_read(stored, reading))
+                own = days.judge_for(_read(stored, reading, read_context), stored.thinned_days)
                 if relearning and learned:
                     relearning.learn(own, learned, day)
                 is_due = scope and (scope.everyone or len(own.events))
@@ -271,8 +272,8 @@ class _Relearning:
         return days.adopt(self._learner, again, self._found)
 
 
-def _read(stored: Stored, reading: Reading) -> HeldEvents:
-    events = HeldEvents()
+def _read(stored: Stored, reading: Reading, read_context: ReadContext) -> HeldEvents:
+    events = HeldEvents(read_context)
     for frame in stored.events(reading):
         events.add(frame)
     return events

@@ -3,18 +3,14 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-import polars as pl
-
 from pipeline.baseline.candidates import Candidate
 from pipeline.baseline.learner import BaselineLearner
 from pipeline.checks.common.activity import Activity
-from pipeline.checks.common.read_context import ReadContext
-from pipeline.checks.registry import judge_activity
+from pipeline.checks.registry import run_checks
 from pipeline.engine.dirty import Scope
 from pipeline.engine.findings import Findings, packed
 from pipeline.engine.held_events import HeldEvents
 from pipeline.model.day_notes import DayNote
-from pipeline.model.events import TIME_US
 from pipeline.model.times import DAY_US
 
 
@@ -23,7 +19,6 @@ class Judge:
     """Runs the checks on one partition's events, which must include the days' lookback."""
 
     events: HeldEvents
-    read_context: ReadContext
     # The partition's number, and how many there are.
     partition: tuple[int, int]
     # The days that had lost events to retention or damage when these were read.
@@ -34,10 +29,10 @@ class Judge:
     def rules(self, scope: Scope, days: range) -> Findings:
         """The findings of every check but read volume."""
         found = self._findings(scope, days)
-        lookback_days = -(-self.read_context.lookback_us // DAY_US)
+        lookback_days = -(-self.events.read_context.lookback_us // DAY_US)
         found.thinned_days = self._near_thinned(days, lookback_days)
-        for events in self._parts(days, scope.names):
-            cases, failures, notes = judge_activity(events, self.read_context, days.start)
+        for activity in self._parts(days, scope.names):
+            cases, failures, notes = run_checks(activity)
             found.notes += notes
             found.failures += failures
             for case in cases:
@@ -69,10 +64,7 @@ class Judge:
         """
         found = self._findings(scope, range(max(scope.first_day, days.start), days.stop))
         names = scope.names
-        activities = (
-            Activity(events, self.read_context, days.start)
-            for events in self._parts(days, None if counts_all else names)
-        )
+        activities = self._parts(days, None if counts_all else names)
         volume = learner.judge_in_parts(activities, found.first_day, first_open_day)
         volume.candidates = [c for c in volume.candidates if names is None or c.principal in names]
         volume.is_whole, volume.spared_days = scope.everyone, self._near_thinned(days, 1)
@@ -93,11 +85,9 @@ class Judge:
         near = {day + later for day in self.thinned_days for later in range(days_after + 1)}
         return sorted(day for day in near if day in days)
 
-    def _parts(self, days: range, principals: set[str] | None) -> Iterator[pl.DataFrame]:
-        first_us = days.start * DAY_US - self.read_context.lookback_us
-        for part in self.events.in_parts(first_us, principals):
-            is_within = part.select(days.stop * DAY_US > TIME_US).to_series()
-            yield part if is_within.all() else part.filter(is_within)
+    def _parts(self, days: range, principals: set[str] | None) -> Iterator[Activity]:
+        for activity in self.events.activities(days, principals):
+            yield activity
             self.between_parts()
 
 

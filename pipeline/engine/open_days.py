@@ -16,6 +16,7 @@ import polars as pl
 
 from pipeline.baseline.learner import FIRST_DAY, BaselineLearner
 from pipeline.checks.affected import AffectedScope
+from pipeline.checks.common.activity import READS_BY_MINUTE
 from pipeline.checks.common.read_context import ReadContext
 from pipeline.engine.dirty import LAST_DAY, Dirty, Relearn, Scope
 from pipeline.engine.findings import Findings, Turn
@@ -25,7 +26,7 @@ from pipeline.model.columns import decoded
 from pipeline.model.events import IS_AUDIT, TIME_US, in_schema, latest_possible_us, time_span
 from pipeline.model.names import partition_of
 from pipeline.model.times import ALWAYS, DAY_US, MINUTE_US, NEVER, parse_minutes
-from pipeline.sensitivity.reads import is_read, rolling_reads
+from pipeline.sensitivity.reads import is_read, rolling_sums
 
 _WAITING_EVENTS = 200_000
 
@@ -75,7 +76,7 @@ class OpenDays:
         self.partition = self.learner.partition, partitions
         # The caller keeps it at the record being added, and between records at the next.
         self.offset = 0
-        self.events = HeldEvents()
+        self.events = HeldEvents(read_context)
         self.memory: Literal["loaded", "loading", "unloaded"] = "loaded"
         # These go up when a sweep of the closed days, or a load, must start again.
         self.generation = self.unloads = 0
@@ -131,6 +132,7 @@ class OpenDays:
     def use_context(self, read_context: ReadContext, reach: AffectedScope | None) -> None:
         """Judge by a newer context from now on, and again wherever the change reaches."""
         before, self.read_context = self.read_context, read_context
+        self.events.use(read_context)
         erasures, marks = read_context.context.erasures, self.marks
         if erasures.pseudonyms != before.context.erasures.pseudonyms:
             self._rename()
@@ -182,10 +184,8 @@ class OpenDays:
     def rolling_reads(self) -> pl.DataFrame:
         """Each principal's reads in the windows that end at the watermark."""
         self.absorb()
-        policy = self.read_context.policy
-        end_us = self.marks.watermark_us or 0
-        recent = self.events.since(end_us - max(policy.rolling_windows) * MINUTE_US)
-        return decoded(rolling_reads(recent.lazy(), policy, policy.rolling_windows, end_us))
+        reads, policy = self.events.tally(READS_BY_MINUTE).lazy(), self.read_context.policy
+        return decoded(rolling_sums(reads, policy.rolling_windows, self.marks.watermark_us or 0))
 
     def absorb(self) -> None:
         """Hold the events that wait, and mark the new ones dirty. While loading, they stay."""
@@ -218,7 +218,7 @@ class OpenDays:
         if self.memory == "loading":
             self.memory = "unloaded"
         self.absorb()
-        self.events, self.memory, self.waiting_events = HeldEvents(), "unloaded", 0
+        self.events, self.memory, self.waiting_events = HeldEvents(self.read_context), "unloaded", 0
         self.unloads += 1
 
     def begin_loading(self, stored_days: Collection[int]) -> None:
@@ -248,10 +248,11 @@ class OpenDays:
         self.memory = "loading"
 
     def load(self, events: HeldEvents, thinned_days: Collection[int]) -> None:
+        events.use(self.read_context)
         self.events, self._thinned_days, self.memory = events, thinned_days, "loaded"
 
     def judge_for(self, events: HeldEvents, thinned_days: Collection[int]) -> Judge:
-        return Judge(events, self.read_context, self.partition, thinned_days, self._packs_cases)
+        return Judge(events, self.partition, thinned_days, self._packs_cases)
 
     def adopt(
         self, learner: BaselineLearner, again: Scope, closed: list[Findings]

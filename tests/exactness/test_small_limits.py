@@ -11,11 +11,11 @@ from auditline.app.report import build_report, print_report_as_json
 from pipeline.alerts import alert_map
 from pipeline.alerts.alert_map import AlertMap
 from pipeline.catalog.context import Context
+from pipeline.checks.common.read_context import ReadContext
 from pipeline.coverage.events import Coverage
 from pipeline.engine import held_events, open_days
 from pipeline.engine.held_events import HeldEvents
 from pipeline.evidence.store import Evidence
-from pipeline.model.columns import decoded
 from pipeline.model.errors import StaleWriterError
 from pipeline.model.events import in_schema
 from tests.exactness import test_any_schedule
@@ -31,6 +31,7 @@ def shrink(monkeypatch):
         monkeypatch.setattr(alert_map, "_IN_MEMORY", 4)
         monkeypatch.setattr(alert_map, "_PAGE", 3)
         monkeypatch.setattr(held_events, "_RECODE_EVENTS", 0)
+        monkeypatch.setattr(held_events, "_NEWEST_EVENTS", 32)
         monkeypatch.setattr(open_days, "PIECE_EVENTS", 64)
 
     return now
@@ -43,14 +44,14 @@ def forbidden_reads():
 
 def test_under_any_schedule_the_alerts_are_still_the_oracles(shrink, monkeypatch, tmp_path):
     shrink()
-    monkeypatch.setattr(held_events, "_PART_EVENTS", 150)
+    monkeypatch.setattr(held_events, "_PART_ROWS", 40)
     test_any_schedule.check(201, tmp_path)
 
 
 def test_learned_alerts_are_the_same_when_principals_are_judged_a_few_at_a_time(monkeypatch):
     events = eventful(0, days=20).events()
     whole = settled(alert.model_dump() for alert in judge([events], Context()))
-    monkeypatch.setattr(held_events, "_PART_EVENTS", events.height // 3)
+    monkeypatch.setattr(held_events, "_PART_ROWS", events.height // 20)
     assert settled(alert.model_dump() for alert in judge([events], Context())) == whole != {}
 
 
@@ -79,18 +80,18 @@ def test_a_report_of_very_many_alerts_is_the_same_json(shrink, capsys):
     assert len(printed[0]["alerts"]) == 17
 
 
-def test_held_events_are_each_held_once_through_merges_drops_and_a_restore(shrink):
+def test_held_events_are_each_held_once_through_spills_drops_and_new_codes(shrink):
     shrink()
-    rng, held = Random(1), HeldEvents()
+    rng, held = Random(1), HeldEvents(ReadContext(Context()))
     times = [f"0{rng.randint(2, 5)} 09:{rng.randrange(60):02}" for _ in range(200)]
     events = in_schema(frame([event(time, f"p{n % 7}") for n, time in enumerate(times)]))
     batches = [events.sample(20, seed=seed) for seed in range(20)] + [events]
     assert sum(held.add(batch).height for batch in batches) == len(held) == 200
     held.drop_before(at("05 09:30"))
-    kept = events.filter(pl.col("event_time").dt.epoch() >= at("05 09:30"))
-    for each in (held, HeldEvents(held.frames())):
-        assert decoded(each.since()).sort("event_id").equals(kept)
-        assert each.add(kept).is_empty()
+    kept = events.filter(pl.col("event_time").dt.epoch() >= at("05 00:00"))
+    assert pl.concat(held.frames()).sort("event_id").equals(kept)
+    held.rewrite(lambda events: events)
+    assert (held.add(kept).height, len(held)) == (0, kept.height)
 
 
 def test_an_append_with_offsets_stores_the_same_rows_and_refuses_a_stale_writer(tmp_path):

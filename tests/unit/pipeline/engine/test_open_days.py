@@ -1,3 +1,5 @@
+import polars as pl
+
 from pipeline.checks.affected import affected_by
 from pipeline.checks.common.read_context import ReadContext
 from pipeline.engine import held_events
@@ -45,7 +47,7 @@ def test_events_and_idle_principals_expire_by_event_time():
     days = days_with(*(event("02 09:00", f"idle{i}@x.io") for i in range(50)))
     days.add(frame([event("09 09:00")]))
     days.flush()
-    assert days.events.since()["principal"].to_list() == ["eve@x.io"]
+    assert pl.concat(days.events.frames())["principal"].to_list() == ["eve@x.io"]
 
 
 def test_a_late_event_makes_only_its_principal_s_day_dirty():
@@ -105,7 +107,7 @@ def test_the_marks_do_not_depend_on_when_we_flush():
 
 
 def test_a_large_judgement_gives_signs_of_life_as_it_goes(monkeypatch):
-    monkeypatch.setattr(held_events, "_PART_EVENTS", 10)
+    monkeypatch.setattr(held_events, "_PART_ROWS", 5)
     signs = []
     read_context = ReadContext(context(sensitive=[PAYROLL_RULE]))
     days = OpenDays(read_context, between_parts=lambda: signs.append(True))

@@ -92,6 +92,5 @@ def test_lineage_that_runs_ahead_makes_no_audit_event_late(tmp_path):
     days.add(frame([event("01 10:00")]))
     days.flush()
     assert not days.dirty.has_closed_days
-    assert (
-        days.events.since().select(TIME_US.max()).item() > days.marks.watermark_us == at("01 10:00")
-    )
+    newest_us = pl.concat(days.events.frames()).select(TIME_US.max()).item()
+    assert newest_us > days.marks.watermark_us == at("01 10:00")

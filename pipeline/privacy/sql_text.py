@@ -23,9 +23,10 @@ _VAGUE_KEYS = "query|statement|sql|command"
 # Spark quotes the statement in its errors.
 _ERROR_KEYS = "error_?message|error|result"
 # One of these is in any record that has SQL, and a search for literals is many times quicker.
+# They leave out `type_text`, which is in every list of columns.
 _CLUES = (
     r"ommand|OMMAND|uery|UERY|tatement|TATEMENT|sql|Sql|SQL|efinition|EFINITION"
-    r"|_text|Text|_dashboard|dDashboard"
+    r"|inal_text|INAL_text|nded_text|NDED_text|Text|_dashboard|dDashboard"
 )
 # Those words are values too, as in `"service_name":"databrickssql"`, so a colon must follow.
 _AFTER_A_KEY = r'\\*(?:u0022|"(?:\s|\\+[nrt])*(?::|,(?:\s|\\+[nrt])*\\*(?:"|u0022)value))'
@@ -59,11 +60,7 @@ _SQL_BEGINS = re.compile(
 
 def records_without_sql(records: pl.Series) -> pl.Series:
     """Remove SQL text from events' records. Each stays valid JSON."""
-
-    def with_a_key(likely: pl.Series) -> pl.Series:
-        return where(likely.str.contains(_ANY_KEY), likely, _blanked)
-
-    return where(records.str.contains(_CLUES), records, with_a_key)
+    return where(records.str.contains(_CLUES), records, _blanked)
 
 
 def document_without_sql(value: Any, key: str = "") -> Any:
@@ -124,16 +121,14 @@ def steps_without_sql(steps: pl.Series, policy: Policy) -> pl.Series:
 
 def _blanked(records: pl.Series) -> pl.Series:
     """Nearly all SQL is a command's text, alone in its record. That takes a tenth of the work."""
-    blanked, is_done = records, pl.repeat(False, len(records), eager=True)
-    for head in ('"commandText":"', '"commandText": "'):
-        if records.str.contains(head, literal=True).any():
-            blanked = blanked.str.replace(rf'{head}(?:[^"\\]|\\.)+"', f'{head}{MARKER}"')
-            is_done |= blanked.str.contains(f'{head}{MARKER}"', literal=True)
-    is_done &= blanked.str.count_matches(_ANY_KEY) == 1
+    is_spaced = records.str.contains('"commandText": "', literal=True).any()
+    head = '"commandText": "' if is_spaced else '"commandText":"'
+    blanked = records.str.replace(rf'{head}(?:[^"\\]|\\.)+"', f'{head}{MARKER}"')
+    keys = blanked.str.count_matches(_ANY_KEY)
+    is_done = (keys == 1) & blanked.str.contains(f'{head}{MARKER}"', literal=True)
     is_done &= ~records.str.contains(r"\u0022", literal=True)
-    if len(others := (~is_done).arg_true()):
-        blanked = blanked.clone().scatter(others, _blanked_anywhere(records.gather(others)))
-    return blanked
+    others = ((keys > 0) & ~is_done).arg_true()
+    return blanked.scatter(others, _blanked_anywhere(records[others])) if len(others) else blanked
 
 
 def _blanked_anywhere(records: pl.Series) -> pl.Series:

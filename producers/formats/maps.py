@@ -29,14 +29,13 @@ class Entries:
     def columns(self, keys: Sequence[str]) -> pl.DataFrame:
         """A column for each key. Of two entries with one key, the first counts, as in JSON."""
         ranks = {name: rank for rank, name in enumerate(self._names)}
-        height, count = len(self._maps), len(self._values)
-        values = self._values.extend_constant(None, 1).rechunk()
-        found = dict.fromkeys(keys, values.new_from_index(count, height))
+        height = len(self._maps)
+        found = dict.fromkeys(keys, pl.repeat(None, height, dtype=pl.String, eager=True))
         for key in ranks.keys() & keys:
             backwards = np.flatnonzero(self._ranks == ranks[key])[::-1]
-            places = np.full(height, count, np.uint32)
+            places = np.full(height, -1, np.int32)
             places[self._rows[backwards]] = backwards
-            found[key] = values.gather(places)
+            found[key] = self._values.gather(pl.Series(pa.array(places, mask=places < 0)))
         return pl.DataFrame(found)
 
     def canonical(self) -> pl.Series:
@@ -57,3 +56,8 @@ class Entries:
         if len(odd):
             texts.scatter(odd, json_text.canonical(json_of(self._maps.gather(odd))))
         return texts
+
+
+def key_lists(maps: pl.Series) -> pl.Series:
+    """Each map's keys as one text, with a quote on either side of each."""
+    return '"' + maps.map.keys().list.join('"') + '"'

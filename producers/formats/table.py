@@ -107,7 +107,8 @@ def json_of(nested: pl.Series) -> pl.Series:
     """A column of structs, maps or lists as JSON text."""
     # Only a struct can be written as JSON, so the value is wrapped in one and cut out again.
     wrapped = nested.to_frame("v").to_struct(nested.name).struct.json_encode()
-    return wrapped.str.strip_prefix('{"v":').str.strip_suffix("}")
+    # Slicing copies nothing, as stripping would.
+    return wrapped.str.slice(len('{"v":')).str.head(-1)
 
 
 def nested_as_json(cells: pl.DataFrame, but: Collection[str] = ()) -> pl.DataFrame:

@@ -68,9 +68,8 @@ class Feed:
         publisher.runs(runs)
         for piece in pieces:
             publisher.rejects(piece.rejects)
-            publisher.events(piece.events)
-            if (others := piece.other_events).height:
-                publisher.events(others)
+            for events in filter(len, (piece.events, piece.other_events)):
+                publisher.events(events)
         self._sender.confirm()
         # A folder's events of every kind come in one frame, so that they stay in order.
         count = sum(piece.events.select(IS_AUDIT.sum()).item() for piece in pieces)

@@ -58,7 +58,7 @@ class BatchPacker(NamedTuple):
     def pack(self, events: pl.DataFrame) -> PackedEvents:
         events = events[EVENT_SCHEMA.names()]
         blanked = records_without_sql(records := events["record"])
-        has_sql = blanked is not records
+        has_sql = blanked is not records and not blanked.equals(records)
         if has_sql and self.policy and not self.policy.evidence.store_sql_text:
             events, has_sql = events.with_columns(blanked), False
         payloads = list(audit_batches.pack(events, self.partitions))

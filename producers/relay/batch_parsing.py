@@ -12,10 +12,8 @@ from pipeline.kafka.record_batches import RecordBatch
 from producers.formats.table import LINE, TEXT, Batch
 from producers.http.cloud_events import record_document
 from producers.parsers.audit import system_rows
-from producers.parsers.common.parsed import PARSED_SCHEMA, Parsed, ReadOptions
+from producers.parsers.common.parsed import NO_EVENTS, Parsed, ReadOptions
 from producers.parsers.messages import read_documents
-
-_NO_EVENTS = pl.DataFrame(schema=PARSED_SCHEMA)
 
 
 class ParsedBatches(NamedTuple):
@@ -31,7 +29,7 @@ class ParsedBatches(NamedTuple):
 def parse_batches(batches: Sequence[RecordBatch], options: ReadOptions) -> ParsedBatches:
     """Gives the events, facts and rejects that `read_documents` would for each batch."""
     if not batches:
-        return ParsedBatches([], _NO_EVENTS, [])
+        return ParsedBatches([], NO_EVENTS, [])
     # All batches are parsed in one call, with their records numbered straight through.
     starts = np.cumsum([0, *(len(batch.offsets) for batch in batches)])
 
@@ -52,7 +50,7 @@ def parse_batches(batches: Sequence[RecordBatch], options: ReadOptions) -> Parse
         reject._replace(source=str(batch.place), line=int(batch.offsets[row]))
         for reject, (batch, row) in zip(parsed.rejects, origins, strict=True)
     ]
-    events, parsed.events = parsed.events, _NO_EVENTS
+    events, parsed.events = parsed.events, NO_EVENTS
     bounds = np.searchsorted(parsed.event_lines.to_numpy(), starts).tolist()
     times = [events["event_time"][first:end] for first, end in pairwise(bounds)]
     return ParsedBatches([parsed], events, times)

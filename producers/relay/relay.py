@@ -29,7 +29,10 @@ from producers.relay.source_topic import Description, SourceTopic, describe_topi
 log = logging.getLogger(__name__)
 
 _WAIT_S = 0.2
-_GATHER_S = 0.1
+# Each step has a fixed cost, so a trickle is taken no more often than this.
+_STEP_S = 0.15
+# What was fetched during the last step is only the start of what arrived during it.
+_GATHER_S = 0.02
 _GATHER_RECORDS = 20_000
 _LOOK_AT_TOPIC_S = 10
 
@@ -226,8 +229,9 @@ def _step(
 
 
 def _gather(reader: BatchReader) -> None:
-    """Fetches records, and waits a moment for more so that a trickle makes one batch."""
-    count = reader.fetch(0 if reader.has_gathered else _WAIT_S)
-    until = time.monotonic() + _GATHER_S
+    """Fetches records. Unless there is a backlog, it waits a moment for more."""
+    is_backlog = reader.has_gathered
+    count = reader.fetch(0 if is_backlog else _WAIT_S)
+    until = max(time.monotonic() + _GATHER_S, 0 if is_backlog else reader.taken_at_s + _STEP_S)
     while 0 < count < _GATHER_RECORDS and not reader.is_full and time.monotonic() < until:
         count = reader.fetch(max(0, until - time.monotonic()))

@@ -1,6 +1,7 @@
 """Structs and maps that come typed give exactly what they give as text."""
 
 import json
+from itertools import product
 from random import Random
 
 import pyarrow as pa
@@ -31,7 +32,20 @@ PLACES += [("event_date",), ("_added_later",)]
 def odd_rows(seed):
     rng, rows = Random(seed), make_world(seed).audit
     telling = [row for row, _ in CASES] + company()
-    return rows + telling + [spoiled(rng, rng.choice(of)) for of in [rows, telling] * 1_500]
+    kinds = [rows, telling] * 1_500
+    return rows + telling + [spoiled(rng, rng.choice(of)) for of in kinds] + odd_echoes(rows[0])
+
+
+def odd_echoes(row):
+    """A write's echo of its table, with each odd value in each parameter that bears on it."""
+    echo = {"full_name_arg": "a.b.c", "owner": "Al@x.io", "row_filters": '["f.g.h"]'}
+    echo["columns"] = '[{"name":"A","mask":{"function_name":"f.g.m"}},{"name":"b"}]'
+    changes = product([*echo, "row_filter", "new_name", "TRUNCATED"], [*ODD_VALUES, "[]", '[{"na'])
+    update = row | {"action_name": "updateTables", "response": {"status_code": 200}}
+    return [
+        update | {"event_id": f"echo-{n}", "request_params": echo | {key: value}}
+        for n, (key, value) in enumerate(changes)
+    ]
 
 
 def assert_same(typed, as_text):

@@ -30,9 +30,14 @@ FULL_NAMES += ["full_name", "on_securable_fullname", "name_arg"]
 # It is a parameter, or a key of the JSON in one, and so may be escaped.
 _ENTITY_NAME = r'entity_name\\*"\s*:\s*\\*"([^"\\]{1,1000})\\*"'
 _SHARED_NAMES = ("tableFullName", "tableName")
+_FOLDED = r"[0-9a-z_.-]+"
+# Nearly every list of securables is this, which takes a twentieth of the work to open.
+_TABLE_OPENS = '[{"type":"TABLE","full_name":"'
+_ONE_TABLE = rf'^{pl.escape_regex(_TABLE_OPENS)}{_FOLDED}"\}}\]$'
 _RARE = ["securables", "function_info", "policy_info"]
 NAMING_PARAMETERS = [*FULL_NAMES, *_RARE, "catalog_name", "schema_name", "name", "url"]
 NAMING_PARAMETERS += ["targetGroupName"]
+_GIVEN = {name: pl.when(pl.col(name) != "").then(name) for name in NAMING_PARAMETERS}
 
 
 def spell(actions: pl.Expr) -> pl.Expr:
@@ -43,12 +48,7 @@ def spell(actions: pl.Expr) -> pl.Expr:
 
 def named_by(parameters: pl.DataFrame) -> pl.DataFrame:
     """What a request's parameters name, whichever the action. `object_of` chooses among these."""
-
-    def given(name: str) -> pl.Expr:
-        return pl.col(name).replace("", None)
-
-    names = [given(name) for name in FULL_NAMES]
-    more = pl.lit(None, pl.List(pl.String))
+    names: list[pl.Expr] = [_GIVEN[name] for name in FULL_NAMES]
     if parameters["function_info"].count():
         info = json_text.extract(
             parameters["function_info"], ["catalog_name", "schema_name", "name"]
@@ -59,23 +59,31 @@ def named_by(parameters: pl.DataFrame) -> pl.DataFrame:
     if parameters["policy_info"].count():
         info = json_text.extract(parameters["policy_info"], ["on_securable_fullname"])
         names.insert(0, pl.lit(info["on_securable_fullname"]))
-    named = fold_objects(pl.coalesce(names))
+    named = _folded(parameters.select(pl.coalesce(names)).to_series())
+    more = pl.lit(None, pl.List(pl.String))
     if parameters["securables"].count():
-        listed = parameters.select(named=named, securables="securables")
-        every = pl.lit(_every_table(listed))
-        named = every.list.first().fill_null(pl.lit(listed["named"]))
-        more = pl.when(every.list.len() > 1).then(every.list.slice(1))
-    parts = [given("catalog_name"), given("schema_name"), given("name")]
+        named, more = _with_securables(named, parameters["securables"])
+    parts = [_GIVEN[name] for name in ("catalog_name", "schema_name", "name")]
+    made = parameters.filter(parts[2].is_not_null()).select(
+        fold_objects(pl.concat_str(parts, separator=".", ignore_nulls=True))
+    )
+    nothing = pl.repeat(None, len(parameters), dtype=pl.String, eager=True)
     return parameters.select(
         named=named,
         more_named=more,
-        made=pl.when(parts[2].is_not_null()).then(
-            fold_objects(pl.concat_str(parts, separator=".", ignore_nulls=True))
-        ),
+        made=nothing.scatter((parameters["name"] != "").arg_true(), made.to_series()),
         in_catalog=parts[0].is_not_null(),
-        url=fold_objects(pl.col("url")),
-        group=given("targetGroupName"),
+        url=_folded(parameters["url"]),
+        group=_GIVEN["targetGroupName"],
     )
+
+
+def _folded(names: pl.Series) -> pl.Series:
+    """Most names are folded already, and then finding that out is all the work."""
+    rows = (~names.str.contains(f"^{_FOLDED}$")).arg_true()
+    if rows.is_empty():
+        return names
+    return names.clone().scatter(rows, pl.select(fold_objects(pl.lit(names[rows]))).to_series())
 
 
 def object_of(actions: set[str]) -> pl.Expr:
@@ -113,13 +121,19 @@ def with_tagged_objects(events: pl.DataFrame) -> pl.DataFrame:
     return events.with_columns(object=pl.coalesce("object", name))
 
 
-def _every_table(listed: pl.DataFrame) -> pl.Series:
-    """The named object and then the securables, or null. Only rows with a list are worked on."""
-    rows = listed.with_row_index()
+def _with_securables(named: pl.Series, securables: pl.Series) -> tuple[pl.Series, pl.Expr]:
+    """The first of the named object and the listed tables, and the others or null."""
+    is_single = (securables.str.contains(_ONE_TABLE) & named.is_null()).fill_null(False)
+    single = securables.filter(is_single).str.strip_prefix(_TABLE_OPENS).str.strip_suffix('"}]')
+    named = named.clone().scatter(is_single.arg_true(), single)
+    rows = pl.DataFrame({"named": named, "securables": securables}).with_row_index()
+    listing = rows.filter(~is_single & securables.is_not_null())
+    if listing.is_empty():
+        return named, pl.lit(None, pl.List(pl.String))
     every = pl.concat_list("named", _tables_in(pl.col("securables")))
-    found = rows.drop_nulls("securables").select("index", every=every)
-    found = found.with_columns(pl.col("every").list.drop_nulls().list.unique(maintain_order=True))
-    return rows.join(found, on="index", how="left", maintain_order="left")["every"]
+    found = listing.select("index", every=every.list.drop_nulls().list.unique(maintain_order=True))
+    tables = rows.join(found, on="index", how="left", maintain_order="left")["every"].list
+    return tables.first().fill_null(named), pl.when(tables.len() > 1).then(tables.slice(1))
 
 
 def _tables_in(securables: pl.Expr) -> pl.Expr:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from sys import intern
 from typing import Any
 
 import orjson
@@ -27,9 +28,15 @@ _UPDATE = re.compile("update[A-Z]")
 _STATEFUL = r'"(owner|columns|row_filters?|TRUNCATED)"'
 _MEMBER_KEYS = ("targetUserName", "targetUserNames", "targetUsers", "principals", "members")
 
-# Writes echo their table's owner and columns, so the same texts come again and again.
+_TABLE_UPDATES = ("updateTables", "updateTable")
+
+# Every write to a table logs an update that echoes these parameters, with the same texts again and
+# again. An echo is read from a column for each, and its other parameters are never opened.
+ECHOED = ("owner", "columns", "row_filters")
+# Finds the keys that make an update more than an echo, and the escapes that could spell them.
+BEYOND_AN_ECHO = r'new_name|row_filter"|TRUNCATED|\\u00[4-7]'
 _LONGEST_REMEMBERED_CHARS = 32_000
-_fold_owner = lru_cache(maxsize=1_024)(fold_principal)
+_NOT_A_NAME = r"^([\[{]|(true|false|[-+.0-9eE]+)$)"
 
 Parameters = dict[str, Any]
 # Takes the action, its parameters, and a fact that holds what all of the event's facts share.
@@ -41,10 +48,23 @@ def may_change(action: str) -> bool:
     return action in _ALWAYS or bool(_UPDATE.match(action) or reader_of(action))
 
 
+def may_be_echoes(events: pl.DataFrame) -> pl.Series:
+    """Whether each event updates a table, and its ECHOED columns say what its parameters would."""
+    return events.select(
+        pl.all_horizontal(
+            pl.col("action").is_in(_TABLE_UPDATES),
+            pl.col("columns").str.len_bytes() <= _LONGEST_REMEMBERED_CHARS,
+            pl.col("columns").str.starts_with("["),
+            ~pl.col("owner").str.contains(_NOT_A_NAME).fill_null(False),
+            pl.col("row_filters").str.starts_with("[").fill_null(True),
+        ).fill_null(False)
+    ).to_series()
+
+
 def changes_in(events: pl.DataFrame, actions: set[str]) -> tuple[list[Fact], list[str]]:
     """The facts that the events state, and notes about those that could not be read.
 
-    The events also have `parameters`. `actions` is those that occur.
+    The events also have `is_echo`, and ECHOED or else `parameters`. `actions` is those that occur.
     """
     facts = administration_facts(events, actions)
     updates = list(filter(_UPDATE.match, actions))
@@ -52,27 +72,48 @@ def changes_in(events: pl.DataFrame, actions: set[str]) -> tuple[list[Fact], lis
         return facts, []
     action = pl.col("action")
     candidates = events.filter(pl.col("outcome") == OK, action.is_in([*_ALWAYS, *updates])).filter(
-        action.is_in(_ALWAYS) | pl.col("parameters").str.contains(_STATEFUL)
+        action.is_in(_ALWAYS) | pl.col("is_echo") | pl.col("parameters").str.contains(_STATEFUL)
     )
     unreadable: set[str] = set()
-    columns = ("action", "parameters", "object", "metastore_id", "principal", "event_id")
-    rows = candidates.select(TIME_US, *columns).iter_rows()
-    for time_us, name, text, target, metastore, actor, event_id in rows:
-        base = Fact(
-            "grant", "set", time_us, target or "", "", "", "", metastore or "", actor, event_id
-        )
-        is_named = target or name in ENTITY_TAG_CHANGES
-        parameters = _loaded(text)
-        if parameters is None or "TRUNCATED" in parameters or (not is_named and name in _ALWAYS):
-            unreadable.add(name)
+    columns = ("action", "object", "metastore_id", "principal", "event_id", "is_echo", "parameters")
+    rows = candidates.select(TIME_US, *columns, *ECHOED).iter_rows()
+    for time_us, name, target, metastore, actor, event_id, is_echo, text, *echoed in rows:
+        # A load holds its facts until it is sent, and they share these few names.
+        target, origin = intern(target or ""), (intern(metastore or ""), intern(actor), event_id)
+        if not is_echo:
+            stated, is_whole = _read(
+                name, _loaded(text), Fact("grant", "set", time_us, target, "", "", "", *origin)
+            )
+            facts += stated
+        elif target:
+            stated, is_whole = _read_echo(name, *echoed)
+            facts += [Fact._make((f.kind, f.op, time_us, target, *f[4:7], *origin)) for f in stated]
+        else:
             continue
-        for read in _readers(name) if is_named else ():
-            try:
-                # All of a reader's facts or none: half a list would pass for the whole.
-                facts += list(read(name, parameters, base))
-            except (ValueError, TypeError, KeyError, AttributeError):
-                unreadable.add(name)
+        if not is_whole:
+            unreadable.add(name)
     return facts, [UNREADABLE_NOTE.format(action=name) for name in sorted(unreadable)]
+
+
+def _read(action: str, parameters: Parameters | None, base: Fact) -> tuple[list[Fact], bool]:
+    """The facts that one event states, and whether all of it could be read."""
+    is_named = base.object or action in ENTITY_TAG_CHANGES
+    if parameters is None or "TRUNCATED" in parameters or (not is_named and action in _ALWAYS):
+        return [], False
+    facts, is_whole = [], True
+    for read in _readers(action) if is_named else ():
+        try:
+            # All of a reader's facts or none: half a list would pass for the whole.
+            facts += list(read(action, parameters, base))
+        except (ValueError, TypeError, KeyError, AttributeError):
+            is_whole = False
+    return facts, is_whole
+
+
+@lru_cache(maxsize=2_048)
+def _read_echo(action: str, *echoed: str | None) -> tuple[list[Fact], bool]:
+    """What an echo states of any table, at any time."""
+    return _read(action, dict(zip(ECHOED, echoed, strict=True)), Fact("grant", "set", 0, "table"))
 
 
 def _loaded(text: str | None) -> Parameters | None:
@@ -95,7 +136,7 @@ def _readers(action: str) -> list[Reader]:
         return [_members]
     if action in _DELETES:
         return [_deletion]
-    return [_owner, _masks, _row_filters] if action in ("updateTables", "updateTable") else [_owner]
+    return [_owner, _masks, _row_filters] if action in _TABLE_UPDATES else [_owner]
 
 
 def _typed(parameters: Parameters, base: Fact) -> Fact:
@@ -175,37 +216,23 @@ def _deletion(action: str, parameters: Parameters, base: Fact) -> Iterator[Fact]
     return (base._replace(kind=kind, object_type=_noun(action)) for kind in kinds)
 
 
-def _whole(base: Fact, kind: Kind, object_type: str, subject: str = "", value: str = "") -> Fact:
-    """As `_replace` in a third of the time. Every write to a table states three of these."""
-    return Fact(kind, "set", base.time_us, base.object, subject, value, object_type, *base[7:])
-
-
 def _owner(action: str, parameters: Parameters, base: Fact) -> Iterator[Fact]:
-    if owner := _fold_owner(parameters.get("owner") or ""):
-        yield _whole(base, "owner", _noun(action), owner)
+    if owner := fold_principal(parameters.get("owner") or ""):
+        yield base._replace(kind="owner", subject=owner, object_type=_noun(action))
 
 
 def _masks(action: str, parameters: Parameters, base: Fact) -> Iterator[Fact]:
-    given = parameters.get("columns") or None
-    is_short = isinstance(given, str) and len(given) <= _LONGEST_REMEMBERED_CHARS
-    for column, function in (_remembered_masks if is_short else _masks_among)(given):
-        yield _whole(base, "mask", "table", column, function)
-
-
-def _masks_among(given: Any) -> list[tuple[str, str]]:
-    """Each masked column with its function, or one blank pair if none is masked."""
-    columns = listed(inner(given))
-    masks = [
-        (fold_object(column["name"]), function)
-        for column in columns
-        if (rules := column.get("mask") or column.get("column_mask"))
-        for function in filter(None, map(_function, listed(rules)))
-    ]
     # A table always has columns, so an empty list says only that they were not sent.
-    return masks or ([("", "")] if columns else [])
-
-
-_remembered_masks = lru_cache(maxsize=1_024)(_masks_among)
+    columns = listed(inner(parameters.get("columns") or None))
+    base = base._replace(kind="mask", object_type="table")
+    masks = [
+        base._replace(subject=fold_object(column["name"]), value=function)
+        for column in columns
+        for mask in listed(column.get("mask") or column.get("column_mask"))
+        if (function := _function(mask))
+    ]
+    if columns:
+        yield from masks or [base]
 
 
 def _row_filters(action: str, parameters: Parameters, base: Fact) -> Iterator[Fact]:
@@ -216,8 +243,8 @@ def _row_filters(action: str, parameters: Parameters, base: Fact) -> Iterator[Fa
         given = inner(given)
     if isinstance(given, dict) and "row_filters" in given:
         given = given["row_filters"]
-    for function in [_function(each) for each in listed(given)] or [""]:
-        yield _whole(base, "row_filter", "table", function)
+    base = base._replace(kind="row_filter", object_type="table")
+    yield from [base._replace(subject=_function(each)) for each in listed(given)] or [base]
 
 
 def _function(rule: Any) -> str:

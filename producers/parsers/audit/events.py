@@ -9,9 +9,6 @@ import polars as pl
 from pipeline.model.attribution import STATED, attributed
 from pipeline.model.audit_fields import (
     ENTITY_TAG_CHANGES,
-    FIELD_PARAMETERS,
-    OBJECT_PARAMETER,
-    STRUCTS,
 )
 from pipeline.model.event_details import DETAILS, with_details
 from pipeline.model.events import (
@@ -30,13 +27,20 @@ from pipeline.model.rejects import Reject
 from pipeline.model.times import DAY_US, to_us
 from producers.formats import json_text
 from producers.formats.json_records import TOO_LARGE
-from producers.formats.maps import Entries
+from producers.formats.maps import key_lists
 from producers.formats.table import LINE, TEXT, Batch, json_of, nested_as_json, row_text
 from producers.parsers.audit import actions, fields
 from producers.parsers.audit.accounts import ACCOUNT_ACTIONS, accounts_in
-from producers.parsers.audit.changes import changes_in, may_change
+from producers.parsers.audit.changes import (
+    BEYOND_AN_ECHO,
+    ECHOED,
+    changes_in,
+    may_be_echoes,
+    may_change,
+)
 from producers.parsers.audit.display_names import display_names_in, may_name
-from producers.parsers.audit.fields import UNREADABLE, with_parameter
+from producers.parsers.audit.fields import UNREADABLE
+from producers.parsers.audit.records import canonical, system_records
 from producers.parsers.common.cells import names_utc, time_cells
 from producers.parsers.common.headers import AUDIT
 from producers.parsers.common.json_columns import HAS_STATUS
@@ -49,6 +53,7 @@ from producers.parsers.lineage.entities import DESCRIBING, entities_in
 from producers.parsers.lineage.renames import RENAMING, renames_in
 
 _DENIALS = [401, 403, 1004]
+_SPELLED, _FOLDED = actions.spell(pl.first()), fold_principals(pl.first())
 # Ids are stored, so changing this list or its order would make a replayed file count twice.
 _HASHED = (
     *("principal", "subject_name", "service", "action", "object", "status_code", "error_message"),
@@ -68,16 +73,9 @@ _NAMES += ("run_by", "run_as", "recipient_name", "user", "path")
 # What the readers of facts and the last steps need, beside the event's own columns.
 _KEPT = [
     *(name for name in PARSED_SCHEMA if name not in ("access", "run_by", *DETAILS)),
-    *(
-        LINE,
-        *STATED,
-        "parameters",
-        "result",
-        "audit_level",
-        "stated_workspace",
-        "identity_metadata",
-    ),
-    *("source_ip_address", "user_agent", "run_as_display_name", "run_by_display_name"),
+    *(LINE, *STATED, *ECHOED, "is_echo", "parameters", "result", "audit_level"),
+    *("stated_workspace", "identity_metadata", "source_ip_address", "user_agent"),
+    *("run_as_display_name", "run_by_display_name"),
 ]
 
 
@@ -168,21 +166,20 @@ def _with_texts(
     events: pl.DataFrame, cells: pl.DataFrame, layout: Layout, *, is_json: bool
 ) -> pl.DataFrame:
     """Adds `record`. Parameters that came typed are written out only for the rows that need it."""
-    typed = next(
-        (h for h in layout.fields.get("request_params", ()) if cells[h].dtype.is_nested()), None
-    )
-    if typed:
-        rows = (_may_state_facts(events["action"]) | ~events["has_id"]).arg_true()
-        if len(rows):
+    is_echo = pl.repeat(False, len(events), eager=True)
+    for typed in (h for h in layout.fields.get("request_params", ()) if cells[h].dtype.is_nested()):
+        if len(rows := (events["has_id"] & may_be_echoes(events)).arg_true()):
+            texts = cells[TEXT].gather(rows) if is_json else key_lists(cells[typed].gather(rows))
+            is_echo.scatter(rows, ~texts.str.contains(BEYOND_AN_ECHO))
+        is_needed = (_may_state_facts(events["action"]) & ~is_echo) | ~events["has_id"]
+        if len(rows := is_needed.arg_true()):
             if is_json:
                 texts = json_text.extract(cells[TEXT].gather(rows), [typed])[typed]
             else:
                 texts = json_of(cells[typed].gather(rows)).replace("null", None)
             events = events.with_columns(events["parameters"].clone().scatter(rows, texts))
-    if is_json:
-        return events.with_columns(record=cells[TEXT])
-    parameters = Entries(cells[typed]).canonical() if typed else _canonical(events["parameters"])
-    return events.with_columns(record=_system_records(events, parameters, layout))
+    record = cells[TEXT] if is_json else system_records(events, layout)
+    return events.with_columns(record=record, is_echo=is_echo)
 
 
 def _may_state_facts(actions: pl.Series) -> pl.Series:
@@ -256,12 +253,8 @@ def _normalise(
     if may_assume_action and options.action:
         action = action.fill_null(pl.lit(options.action))
     stated = columns.select(action=action, principal=pl.coalesce("principal", "subject_name"))
-    spelled = json_text.by_distinct(
-        stated["action"], lambda cells: cells.to_frame().select(action=actions.spell(pl.first()))
-    )["action"]
-    folded = json_text.by_distinct(
-        stated["principal"], lambda cells: cells.to_frame().select(fold_principals(pl.first()))
-    )
+    spelled = json_text.by_distinct(stated["action"], lambda c: c.to_frame().select(_SPELLED))[:, 0]
+    folded = json_text.by_distinct(stated["principal"], lambda c: c.to_frame().select(_FOLDED))
     codes = json_text.by_distinct(columns["status"], fields.status_codes)
     seen = set(spelled.unique().drop_nulls())
     code = pl.col("status_code")
@@ -340,71 +333,8 @@ def _with_ids(events: pl.DataFrame, *, number_repeats: bool) -> pl.DataFrame:
 
 def _content_ids(events: pl.DataFrame) -> pl.Series:
     """An id for each event: a hash of its known fields, the same however the file was saved."""
-    parameters = _canonical(events["parameters"]).fill_null("{}")
+    parameters = canonical(events["parameters"]).fill_null("{}")
     events = events.with_columns(pl.col("service").str.to_lowercase())
     texts = (pl.col(name).cast(pl.String).fill_null("") for name in _HASHED)
     content = pl.concat_str(TIME_US, *texts, parameters, separator="\x1f")
     return json_text.md5(events.select(content).to_series())
-
-
-def _system_records(events: pl.DataFrame, parameters: pl.Series, layout: Layout) -> pl.Series:
-    """Each event as a JSON object in the shape of system.access.audit.
-
-    `parameters` is canonical JSON.
-    """
-    time = pl.col("event_time")
-    columns = {
-        "account_id": pl.col("account_id"),
-        "workspace_id": pl.coalesce("stated_workspace", "workspace_id"),
-        "version": pl.col("version"),
-        "event_time": time.dt.replace_time_zone(None).dt.to_string("iso:strict") + "Z",
-        "event_date": time.dt.date(),
-        "source_ip_address": pl.col("source_ip_address"),
-        "user_agent": pl.col("user_agent"),
-        "session_id": pl.col("session_id"),
-        "user_identity": pl.struct(email="stated_principal", subject_name="subject_name"),
-        "service_name": pl.col("service"),
-        "action_name": pl.col("action"),
-        "request_id": pl.col("request_id"),
-        "response": pl.struct("status_code", "error_message", "result"),
-        "audit_level": pl.col("audit_level"),
-        "event_id": pl.when("has_id").then("event_id"),
-    }
-    events = events.with_columns(parameters=parameters)
-    if events["typed_object"].count():
-        keys = {action: f'"{key}"' for action, key in OBJECT_PARAMETER.items()}
-        key = pl.col("action").replace_strict(keys, default='"full_name_arg"')
-        events = events.with_columns(
-            parameters=with_parameter(pl.col("parameters"), key, pl.col("typed_object"))
-        )
-    if layout.has("metastore_id") and events["stated_metastore"].count():
-        key = pl.lit('"metastore_id"')
-        events = events.with_columns(
-            parameters=with_parameter(pl.col("parameters"), key, pl.col("stated_metastore"))
-        )
-    for name in filter(layout.has, FIELD_PARAMETERS):
-        events = events.with_columns(
-            parameters=with_parameter(pl.col("parameters"), pl.lit(f'"{name}"'), pl.col(name))
-        )
-    flat = list(STRUCTS["identity_metadata"])
-    is_given = pl.any_horizontal(pl.col(flat).is_not_null())
-    metadata = pl.lit(_canonical(events["identity_metadata"]))
-    if events.select(is_given.any()).item():
-        metadata = metadata.fill_null(pl.when(is_given).then(pl.struct(flat).struct.json_encode()))
-    record = pl.concat_str(
-        pl.struct(value.alias(name) for name, value in columns.items())
-        .struct.json_encode()
-        .str.strip_suffix("}"),
-        pl.lit(',"request_params":'),
-        pl.col("parameters").fill_null("{}"),
-        pl.lit(',"identity_metadata":'),
-        metadata.fill_null("null"),
-        pl.lit("}"),
-    )
-    return events.select(record).to_series()
-
-
-def _canonical(texts: pl.Series) -> pl.Series:
-    if not texts.count():
-        return texts
-    return json_text.by_distinct(texts, lambda t: json_text.canonical(t).to_frame()).to_series()

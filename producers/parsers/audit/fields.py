@@ -22,13 +22,16 @@ from producers.formats.json_text import VALID
 from producers.formats.maps import TEXT_MAP, Entries
 from producers.formats.table import NULLS, PADDING
 from producers.parsers.audit import actions
+from producers.parsers.audit.changes import ECHOED
 from producers.parsers.common.cells import clean_cell, field_text, null_column, raw_field
 
 # The name of a struct or map cell that could not be read.
 UNREADABLE = "unreadable"
+# Parameters that came as a typed map, as canonical JSON. Other batches lack the column.
+CANONICAL_MAP = "canonical_map"
 
 # The request parameters that any event's columns may come from.
-PARAMETER_KEYS = (*actions.NAMING_PARAMETERS, *attribution.PARAMETERS)
+PARAMETER_KEYS = (*actions.NAMING_PARAMETERS, *attribution.PARAMETERS, *ECHOED)
 PARAMETER_KEYS += ("workspace_id", "metastore_id", "dry_run")
 
 # A struct cell without its padding; null where it stands for nothing.
@@ -83,11 +86,16 @@ def fields_of(cells: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     columns = dict.fromkeys((*_SCALARS, UNREADABLE), nothing) | given.to_dict()
     del columns["object"]
     columns["typed_object"] = _qualified(layout, cells) if layout.has("object") else nothing
+    parameters = _all_parameters(cells, layout)
+    if parameters.dtype == TEXT_MAP:
+        entries = Entries(parameters)
+        columns[CANONICAL_MAP] = entries.canonical()
+        parameters = entries.columns(PARAMETER_KEYS).to_struct()
     for read, struct in (
         (_identity, _struct_field(cells, layout, "user_identity")),
         (_response, _struct_field(cells, layout, "response")),
         (_metadata, raw_field(cells, layout, "identity_metadata")),
-        (_parameters, _all_parameters(cells, layout)),
+        (_parameters, parameters),
     ):
         if struct.null_count() == len(struct):
             part = json_text.repeated(_of_nothing(read), len(cells))
@@ -173,7 +181,7 @@ def _unpack(cells: pl.Series, keys: Sequence[str], column: str = "") -> pl.DataF
 
 def _typed_members(cells: pl.Series, keys: Sequence[str]) -> pl.DataFrame:
     """There is no text to fall back on, so _CELL and _JSON are null."""
-    given = Entries(cells).columns(keys) if cells.dtype == TEXT_MAP else cells.struct.unnest()
+    given = cells.struct.unnest()
     nothing = pl.Series([None], dtype=pl.String).new_from_index(0, len(cells))
     members = {key: given[key].cast(pl.String) for key in keys if key in given}
     return pl.DataFrame(dict.fromkeys((_CELL, _JSON, *keys), nothing) | members)
@@ -197,9 +205,14 @@ def _members(cells: pl.Series, column: str) -> pl.DataFrame:
 
 
 @cache
+def _unless_empty(name: str) -> pl.Expr:
+    return pl.when(pl.col(name) != "").then(name)
+
+
+@cache
 def _member(name: str) -> pl.Expr:
     """The first of a member's spellings that is not empty."""
-    return pl.coalesce(pl.col(key).replace("", None) for key in member_keys(name))
+    return pl.coalesce(_unless_empty(key) for key in member_keys(name))
 
 
 def _identity(cells: pl.Series) -> pl.DataFrame:
@@ -234,10 +247,11 @@ def _parameters(cells: pl.Series) -> pl.DataFrame:
     kept = pl.struct(pl.col(_CELL).alias("TRUNCATED")).struct.json_encode()
     return found.select(
         pl.when(~is_cut).then(_unreadable("request_params")).alias(UNREADABLE),
-        pl.col(attribution.PARAMETERS).replace("", None),
+        *map(_unless_empty, attribution.PARAMETERS),
+        *ECHOED,
         parameters=pl.when(is_cut).then(kept).otherwise(_JSON),
-        asked_workspace=pl.col("workspace_id").replace("", None),
-        metastore_id=pl.col("metastore_id").replace("", None),
+        asked_workspace=_unless_empty("workspace_id"),
+        metastore_id=_unless_empty("metastore_id"),
         dry_run=pl.col("dry_run").str.to_lowercase().is_in(["true", "1"]).fill_null(False),
     ).hstack(actions.named_by(found))
 

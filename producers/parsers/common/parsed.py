@@ -16,6 +16,7 @@ from producers.parsers.common.snapshot_rows import Row, SnapshotRows
 # Where `has_id` is false, `event_id` is a hash of the row's content. `EventSorter` numbers the
 # repeats within each file, because identical rows without ids are separate events.
 PARSED_SCHEMA: Final = pl.Schema({**EVENT_SCHEMA, "has_id": pl.Boolean()})
+NO_EVENTS: Final = pl.DataFrame(schema=PARSED_SCHEMA)
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Parsed:
     kind: str
     # What the file was taken for, in words: "system.access.audit as JSON Lines".
     shape: str
-    events: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=PARSED_SCHEMA))
+    events: pl.DataFrame = field(default_factory=NO_EVENTS.clone)
     # The line or offset of each of those, which never falls.
     event_lines: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.Int64))
     # The facts that those events state: a grant given, an owner changed, a member added.
@@ -63,17 +64,17 @@ class Parsed:
     # For each row of a snapshot, the facts that it states.
     listed: SnapshotRows = field(default_factory=SnapshotRows)
     # What lineage rows state, and the renames that audit events state.
-    links: pl.DataFrame = field(default_factory=link_frame)
+    links: pl.DataFrame = field(default_factory=link_frame().clone)
     # How many rows or documents of lineage were used. One can state any number of links.
     lineage_rows: int = 0
     # The reads that those rows show, as events. The rows count as lineage, so these count nowhere.
-    lineage_reads: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=PARSED_SCHEMA))
+    lineage_reads: pl.DataFrame = field(default_factory=NO_EVENTS.clone)
     # Reports about pipeline runs, from rows of their own and from OpenLineage events.
-    runs: pl.DataFrame = field(default_factory=report_frame)
+    runs: pl.DataFrame = field(default_factory=report_frame().clone)
     # How many rows were used for a report alone. OpenLineage events count as lineage.
     run_rows: int = 0
     # The rows of query history as events, with the copies that some need, and how many rows.
-    statements: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=PARSED_SCHEMA))
+    statements: pl.DataFrame = field(default_factory=NO_EVENTS.clone)
     statement_rows: int = 0
     rejects: list[Reject] = field(default_factory=list)
     # Choices that were made for the user, such as a title row passed over.

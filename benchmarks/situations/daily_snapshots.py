@@ -15,7 +15,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import orjson
-import psutil
 
 from benchmarks.measure import AUDITLINE, measure
 from pipeline.evidence.store import Evidence
@@ -29,7 +28,7 @@ from producers.parsers.common.parsed import ReadOptions
 from producers.parsers.files import read_sources
 from producers.publishing.feed import Feed
 from tests.support.brokers import cluster
-from tests.support.faults.rig import Process, Rig, open_rig
+from tests.support.faults.rig import Rig, open_rig
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 SENSITIVE = "hr.gold.payroll"
@@ -169,15 +168,11 @@ def _start_up(rig: Rig, principal: str) -> dict[str, float]:
             lambda: any(principal.encode() in (r.value or b"") for r in tail.read(0.05)), "an alert"
         )
     figures = {"to the first alert, s": time.monotonic() - began_s}
-    figures["CPU by then, s"] = sum(sum(each.cpu_times()[:2]) for each in _processes(worker))
+    figures["CPU by then, s"] = worker.cpu_s
     rig.drain()
-    figures["memory, MB"] = sum(each.memory_full_info().pss for each in _processes(worker)) / 1e6
+    figures["memory, MB"] = worker.memory_mb
     worker.terminate()
     return figures
-
-
-def _processes(worker: Process) -> list[psutil.Process]:
-    return [root := psutil.Process(worker.pid), *root.children(recursive=True)]
 
 
 def main() -> None:

@@ -39,6 +39,8 @@ from pipeline.model.times import NEVER, SECOND_US, now_us
 _SAVE_EVERY_S = 30
 # One read can bring the findings of many days.
 _MOST_DRAFTS = 10_000
+# For how long a large change of context may keep the alerts about reads waiting.
+_CATCH_UP_S = 0.25
 
 
 def run_alert_consumer(
@@ -111,7 +113,7 @@ class AlertConsumer:
         # The findings before this offset have had their full effect.
         self._settled_offset = 0
         # Judge the context once at every start: a new release may bring a new check.
-        self._judged_position = -1
+        self._taken_position = -1
         start = services.start_offsets(reader, [(self._findings, self._fences.findings_offset)])
         reader.start_at({**start, context.place: context.log.position})
         reader.watched = {context.place, services.place("runs")}
@@ -136,7 +138,7 @@ class AlertConsumer:
 
     def step(self) -> None:
         context = self._services.context
-        records = self._reader.read(0.2)
+        records = self._reader.read(0 if self._folder.is_behind else 0.2)
         context.reach(self._reader.positions[context.place])
         if self._runs and self._reader.positions[self._runs.place] > self._runs.offset:
             self._runs.catch_up()
@@ -153,6 +155,7 @@ class AlertConsumer:
         self._fences.findings_offset = self._assembler.resume_offset(
             self._reader.positions[self._findings]
         )
+        self._catch_up()
         if runs := self._runs:
             self._fences.runs_offset = runs.offset
             self._fences.first_run_us = min(self._fences.first_run_us, runs.stage.first_us)
@@ -169,7 +172,7 @@ class AlertConsumer:
             self._settled_offset = self._reader.positions[self._findings]
         positions = {
             str(self._findings): self._settled_offset,
-            str(context.place): self._judged_position,
+            str(context.place): self._folder.judged_position,
             str(self._services.place("alerts")): self._alerts_end,
         }
         counts = {"alerts": len(self._folder.current)}
@@ -242,20 +245,29 @@ class AlertConsumer:
     def _follow_context(self) -> None:
         services, log = self._services, self._services.context.log
         position = log.position
-        if position == self._judged_position:
+        if position == self._taken_position:
             return
         if position:
             # A partition that gets no events must hear of new facts too.
             services.mark_partitions()
-        entries = log.between(self._fences.context_position, position)
+        entries = log.between(max(self._fences.context_position, self._taken_position), position)
         if self._runs and any(f.kind == "clock" for entry in entries for f in entry.update.facts):
             # Or a run that was sent before the reading would be called overdue.
             self._runs.catch_up()
         # A replay's facts page nobody, and a live feed's beside them must.
         stretches = [(quiet, [*same][-1].position) for quiet, same in groupby(entries, _is_quiet)]
-        for is_quiet, end in stretches or [(False, position)]:
-            self._folder.take_context(log.context_at(end), is_quiet=is_quiet)
-        self._judged_position = self._fences.context_position = position
+        # The position may lie beyond the last update, by a record that was stepped over.
+        stretches[-1:] = [(bool(stretches) and stretches[-1][0], position)]
+        for is_quiet, end in stretches:
+            self._folder.begin_context(log.context_at(end), end, is_quiet=is_quiet)
+        self._taken_position = position
+
+    def _catch_up(self) -> None:
+        """Do some of what new facts call for. A successor begins again with what is unfinished."""
+        until = time.monotonic() + _CATCH_UP_S
+        self._folder.catch_up(lambda: time.monotonic() < until)
+        fences = self._fences
+        fences.context_position = max(fences.context_position, self._folder.judged_position)
 
     def _take(self, record: Record) -> None:
         try:

@@ -91,3 +91,9 @@ def _likeness(alert: Alert) -> object:
     row = alert.details.get("row", {}) if alert.details.get(custom.KIND) == custom.QUERY else {}
     texts = tuple(cell for cell in row.values() if isinstance(cell, str) and not _is_time(cell))
     return alert.check, alert.principal, alert.object, _day(alert), texts
+
+
+def is_dayless(alert: Alert) -> bool:
+    """Whether its case had no `day` and no `apart`. Only its id still shows that."""
+    dayless = case_id(alert.check, alert.principal, alert.object, None, "")
+    return dayless in (alert.id, alert.details.get(CASE_ID))

@@ -6,14 +6,16 @@ lack is withdrawn.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from functools import partial
 
 from pipeline.alerts.alert_map import AlertMap
 from pipeline.alerts.decisions import REOPENED, Decisions
-from pipeline.alerts.fact_alerts import FactAlerts, reroute
+from pipeline.alerts.fact_alerts import ContextStep, FactAlerts
 from pipeline.alerts.history_alerts import HistoryAlerts
-from pipeline.alerts.routing import Router
+from pipeline.alerts.rerouting import Rerouting
+from pipeline.alerts.routing import Router, read_owners
 from pipeline.alerts.run_alerts import RunAlerts
-from pipeline.alerts.store import AlertStore
+from pipeline.alerts.store import AlertStore, Draft
 from pipeline.alerts.store import Revision as Revision
 from pipeline.alerts.unjudged import UnjudgedDays
 from pipeline.baseline.candidates import Candidate
@@ -29,6 +31,9 @@ from pipeline.model.cases import Case
 from pipeline.model.names import partition_of
 from pipeline.model.times import ALWAYS, DAY_US, NEVER, iso, parse_iso
 
+# Whose whole history is judged again between two commits, when a change reaches many.
+_PRINCIPALS_AT_ONCE = 200
+
 
 class AlertFolder:
     """Takes findings and context, and gives alert revisions. Changes gather until `revisions`."""
@@ -43,6 +48,11 @@ class AlertFolder:
         self._has_judged = False
         self._runs: RunAlerts | None = None
         self._facts = FactAlerts(self._store)
+        self._rerouting = Rerouting(self._store, self._router)
+        # What was known before the policy was last edited.
+        self._before_edit = Context()
+        # The positions of the last context that was taken, and of the last to have all its effect.
+        self._taken_position = self.judged_position = -1
         # The pseudonyms that every alert has been given.
         self._pseudonyms: list[str] = []
         # Principal -> id -> day, for activity alerts that stand.
@@ -66,6 +76,12 @@ class AlertFolder:
                 self.history.adopt(alert)
             elif (check and check.on_activity) or kind == custom.MATCH:
                 self._note_activity(alert, parse_iso(alert.first_event_time or "") // DAY_US)
+        for ids in (
+            *self._activity.values(),
+            *self._from_queries.values(),
+            self.history.alert_ids(),
+        ):
+            self._rerouting.adopt(ids)
 
     @property
     def current(self) -> AlertMap:
@@ -85,7 +101,8 @@ class AlertFolder:
 
         Until this is called, alerts about runs stay as they are.
         """
-        self._runs = RunAlerts(RunJudge(self._router.context), self._store, earlier_first_us)
+        stage = RunJudge(self._router.context, read_owners)
+        self._runs = RunAlerts(stage, self._store, earlier_first_us)
         return self._runs.stage
 
     def take_packed_cases(self, findings: Findings, between: Callable[[], None]) -> set[str]:
@@ -136,23 +153,44 @@ class AlertFolder:
                     self._store.withdraw(alert_id)
 
     def take_context(self, context: Context, *, is_quiet: bool = False) -> None:
-        """Run the checks that rest on facts, and route every alert by the new owners."""
+        """`begin_context`, and all the work that it leaves."""
+        self.begin_context(context, is_quiet=is_quiet)
+        self.catch_up()
+
+    def begin_context(self, context: Context, position: int = 0, *, is_quiet: bool = False) -> None:
+        """Take findings by this context from now on. What it changes is left to `catch_up`."""
+        self._taken_position = position
         before, self._router = self._router.context, Router(context)
         if context.erasures.pseudonyms != self._pseudonyms:
             self._rename(context)
             before = before.extended(context.every("erasure"))
         if not (self._has_judged and context.judges_like(before)):
-            self._judge(context, before, is_quiet)
+            self._judge(ContextStep(context, before, position, is_quiet))
         self._store.take_names(context)
         self._store.take_decisions(context)
         self._take_expected_days(context)
+
+    @property
+    def is_behind(self) -> bool:
+        return self._rerouting.is_behind or self.history.is_behind or self._facts.is_behind
+
+    def catch_up(self, has_time: Callable[[], bool] | None = None) -> None:
+        """Reroute and judge what the contexts have reached: all of it, or while there is time."""
+        self._rerouting.catch_up(has_time or _always)
+        self.history.catch_up(_PRINCIPALS_AT_ONCE if has_time else None)
+        if not (self._rerouting.is_behind or self.history.is_behind):
+            finished = self._facts.catch_up(self._draft_by, has_time or _always)
+            self.judged_position = self.judged_position if finished is None else finished
+        if not self.is_behind:
+            self.judged_position = self._taken_position
 
     def correct_context(self) -> None:
         """Judge the facts that an earlier release has judged. What it missed is no news."""
         context = self._router.context
         if context.erasures.pseudonyms != self._pseudonyms:
             self._rename(context)
-        self._judge(context, context, is_quiet=True, corrects_all=True)
+        self._judge(ContextStep(context, context, is_quiet=True, corrects_all=True))
+        self.catch_up()
         # The runs have yet to meet this context.
         self._has_judged = False
 
@@ -161,7 +199,7 @@ class AlertFolder:
         self._take_verdicts(list(self.thresholds.settle(volume_until_day)))
         self.history.settle(self._draft)
         if self._runs:
-            self._runs.settle(self._draft, self._router.context.policy)
+            self._runs.settle(self._draft_by(self._router), self._router.context.policy)
         self._draft_failure_alerts()
         return self._store.issue(now_us)
 
@@ -218,26 +256,26 @@ class AlertFolder:
         on_days = [*self.thresholds.failures.values(), *self.history.failures]
         self.unjudged.take_local([*self._facts.failures, *on_runs, *on_days])
         if self.unjudged.has_changed:
-            found = {alert.id for alert in self._draft(self.unjudged.cases(), (), ())}
+            drafts = self._draft_routed(self._router, self.unjudged.cases(), (), ())
+            found = {alert.id for alert in drafts}
             for alert_id in self._of_failures - found:
                 self._store.withdraw(alert_id)
             self._of_failures = found
 
-    def _judge(
-        self, context: Context, before: Context, is_quiet: bool, corrects_all: bool = False
-    ) -> None:
-        self._has_judged = True
+    def _judge(self, step: ContextStep) -> None:
+        context, is_quiet, self._has_judged = step.context, step.is_quiet, True
+        if is_quiet or context.policy != step.before.policy:
+            self._before_edit = context if is_quiet else step.before
         if self._runs:
             self._runs.stage.use_context(context, is_quiet=is_quiet)
         self.history.use_context(context, is_quiet=is_quiet)
         self.thresholds.retune(_wanted_load(context))
         self.unjudged.keep_only(checks_of(context.policy))
-        self._facts.judge(context, before, self._draft, is_quiet, corrects_all)
+        self._facts.take(step)
         for check in self._from_queries.keys() - {own.name for own in context.policy.sql_checks}:
             for alert_id in self._from_queries.pop(check):
                 self._store.withdraw(alert_id)
-        others = *self._activity.values(), *self._from_queries.values(), self.history.alert_ids()
-        reroute(self._store, self._router, others)
+        self._rerouting.use(self._router)
 
     def _take_verdicts(self, verdicts: list[Verdict]) -> None:
         raised = [(verdict, verdict.case) for verdict in verdicts if verdict.case]
@@ -301,13 +339,29 @@ class AlertFolder:
     def _draft(
         self, cases: Sequence[Case], corrections: Collection[str], quiet: Collection[str]
     ) -> list[Alert]:
-        routed = [self._router.alert_for(case) for case in cases]
+        """Draft alerts that stay as they are when facts change, but for their owners."""
+        alerts = self._draft_routed(self._router, cases, corrections, quiet)
+        self._rerouting.note(alerts)
+        return alerts
+
+    def _draft_by(self, router: Router) -> Draft:
+        """For alerts that are drafted again whenever their owners change."""
+        return partial(self._draft_routed, router)
+
+    def _draft_routed(
+        self,
+        router: Router,
+        cases: Sequence[Case],
+        corrections: Collection[str],
+        quiet: Collection[str],
+    ) -> list[Alert]:
+        routed = [router.alert_for(case) for case in cases]
         alerts = self._store.identified(routed, self._router.context.erasures)
         corrections, quiet = (i if isinstance(i, set) else set(i) for i in (corrections, quiet))
         for case, given, alert in zip(cases, routed, alerts, strict=True):
             is_news = case.check in CHECKS and CHECKS[case.check].is_news_since
             corrects = given.id in corrections and not (
-                is_news and alert.id not in self.current and is_news(case, self._facts.before_edit)
+                is_news and alert.id not in self.current and is_news(case, self._before_edit)
             )
             self._store.draft(alert, corrects=corrects, is_quiet=given.id in quiet)
             if case.day is None or case.since_us is not None:
@@ -339,6 +393,10 @@ class AlertFolder:
         self.history.rename(context)
         self.unjudged.rename(erasures.in_names)
         self._pseudonyms = erasures.pseudonyms
+
+
+def _always() -> bool:
+    return True
 
 
 def _wanted_load(context: Context) -> float:

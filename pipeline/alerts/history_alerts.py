@@ -8,19 +8,22 @@ so it can be raised or grow, but is never lessened.
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from pipeline.alerts.erased_ids import CASE_ID
+from pipeline.alerts.erased_ids import is_dayless
 from pipeline.alerts.store import AlertStore, Draft
 from pipeline.catalog.context import Context
+from pipeline.catalog.watcher import Watcher
 from pipeline.checks.common.failures import CheckFailure
 from pipeline.checks.common.history import FIRST_DAY, History, Mention, Notes
 from pipeline.checks.registry import CHECKS, judge_history
 from pipeline.engine.findings import Findings
 from pipeline.model.alerts import Alert
-from pipeline.model.cases import Case, case_id
+from pipeline.model.cases import Case
 from pipeline.model.day_notes import HISTORY_DAYS, DayNote
 from pipeline.model.times import DAY_US, MINUTE_US, NEVER, parse_iso, parse_minutes
 from pipeline.privacy.erasures import Erasures
@@ -69,8 +72,11 @@ class HistoryAlerts:
         self._raised: defaultdict[str, dict[str, _Raised]] = defaultdict(dict)
         self._stale: defaultdict[str, _Stale] = defaultdict(_Stale)
         self._failures: dict[tuple[str, str], CheckFailure] = {}
-        # Which checks have used the facts for whom, and who has used other people's notes.
-        self._used_facts: defaultdict[str, set[str]] = defaultdict(set)
+        # Which facts each check has used for whom.
+        self._watcher: Watcher[tuple[str, str]] = Watcher(context)
+        # Those whom a context has reached, and who wait for their turn to be stale.
+        self._reached: defaultdict[str, _Stale] = defaultdict(_Stale)
+        # Who has used other people's notes.
         self._used_mentions: defaultdict[Mention, dict[str, int]] = defaultdict(dict)
         # The first day on which each has changed since `settle`.
         self._changed_mentions: dict[Mention, int] = {}
@@ -96,10 +102,9 @@ class HistoryAlerts:
 
     def adopt(self, alert: Alert) -> None:
         """Answer for an alert from now on."""
-        timeless = case_id(alert.check, alert.principal, alert.object, None, "")
-        has_day = timeless not in (alert.id, alert.details.get(CASE_ID))
         day = parse_iso(alert.first_event_time) // DAY_US if alert.first_event_time else _NO_DAY
-        self._raised[alert.principal or ""][alert.id] = _Raised(alert.check, day, has_day)
+        raised = _Raised(alert.check, day, has_day=not is_dayless(alert))
+        self._raised[alert.principal or ""][alert.id] = raised
 
     def take(
         self,
@@ -131,17 +136,30 @@ class HistoryAlerts:
                     self._withdraw(principal, alert_id)
 
     def use_context(self, context: Context, *, is_quiet: bool) -> None:
-        before, self._context = self._context, context
-        if context.policy != before.policy:
-            for principal in self.notes.principals():
-                self._touch(principal, FIRST_DAY).has_live_facts |= not is_quiet
+        self._context = context
+        reached: Iterable[tuple[str, str | None]]
+        if self._watcher.move_to(context):
+            reached = self._watcher.reached()
         else:
-            for principal, checks in self._used_facts.items():
-                self._touch(principal, FIRST_DAY, checks).has_live_facts |= not is_quiet
+            reached = ((principal, None) for principal in self.notes.principals())
+        for principal, check in reached:
+            why = self._reached[principal]
+            why.checks = None if check is None or why.checks is None else why.checks | {check}
+            why.has_live_facts |= not is_quiet
         off = {name for name, settings in context.policy.checks if not settings.enabled}
         for principal, raised in self._raised.items() if off else ():
             for alert_id in [key for key, each in raised.items() if each.check in off]:
                 self._withdraw(principal, alert_id)
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._reached)
+
+    def catch_up(self, most: int | None) -> None:
+        """Have the next `settle` judge so many of the principals whom a context has reached."""
+        for principal in list(islice(self._reached, most)):
+            why = self._reached.pop(principal)
+            self._touch(principal, FIRST_DAY, why.checks).has_live_facts |= why.has_live_facts
 
     def rename(self, context: Context) -> None:
         """Apply the context's erasures."""
@@ -154,14 +172,14 @@ class HistoryAlerts:
                     self._spread(self.notes.put(new) or (), new.day)
                     self._touch(new.principal, FIRST_DAY)
         names = list(
-            {*self._raised, *self._stale, *self._used_facts, *(name for name, _ in self._failures)}
+            {*self._raised, *self._stale, *self._reached, *(name for name, _ in self._failures)}
         )
         for name, now in zip(names, erasures.in_names(names), strict=True):
             if now != name:
                 self._raised[now] |= self._raised.pop(name, {})
                 self._stale[now] = self._stale.pop(name, _Stale())
                 self._touch(now, FIRST_DAY)
-                self._used_facts.pop(name, None)
+                self._reached.pop(name, None)
                 self._failures = {k: v for k, v in self._failures.items() if k[0] != name}
                 for users in self._used_mentions.values():
                     users.pop(name, None)
@@ -204,9 +222,9 @@ class HistoryAlerts:
         has_failed = self._failures.pop((principal, check), None)
         first_day = FIRST_DAY if has_failed else why.first_day - CHECKS[check].hindsight_days
         history = History(principal, self.notes, self._context, first_day)
-        cases, failures, _ = judge_history(check, history)
-        if history.used_facts:
-            self._used_facts[principal].add(check)
+        cases, failures, _ = self._watcher.run(
+            (principal, check), partial(judge_history, check, history)
+        )
         for mention, day in history.used_mentions.items():
             users = self._used_mentions[mention]
             users[principal] = max(day, users.get(principal, day))

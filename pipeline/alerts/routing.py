@@ -2,22 +2,27 @@
 
 from bisect import bisect_right
 from functools import cache
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
+from pipeline.alerts.erased_ids import is_dayless
 from pipeline.catalog.context import Context
+from pipeline.catalog.derived import derived
 from pipeline.catalog.grants import Grants
 from pipeline.checks import custom
 from pipeline.checks.common.failures import UNJUDGED
 from pipeline.checks.registry import CHECKS, RUN_CHECKS, is_about_a_table
-from pipeline.model import names, patterns
+from pipeline.model import names, patterns, spans
 from pipeline.model.alerts import Alert
 from pipeline.model.cases import Case, Severity
+from pipeline.model.spans import Spans
 from pipeline.model.times import NEVER, iso, parse_iso
 from pipeline.policy.pipelines import entries_for
 from pipeline.sensitivity.tables import Sensitivity
 
 # The group, and how it was chosen.
 Owner = tuple[str, str]
+# An object's name and metastore.
+Place = tuple[str, str]
 # In the details of a built-in check's alert that is high or critical because the policy says so.
 STATED_SEVERITY: Final = "is_severity_stated"
 _LEVELS = ("catalog", "schema", "table")
@@ -27,12 +32,48 @@ _LIST_ITEMS = 30
 _CACHED_OBJECTS = 50_000
 
 
+class _Ownership(NamedTuple):
+    """All that the facts say about who is to hear of an object."""
+
+    covering: dict[int, Spans]
+    # The groups that have owned it, then its schema and its catalog: which of these, who and when.
+    groups: list[tuple[str, str, int, int]]
+
+
+@derived
+def ownership(context: Context, name: str, metastore_id: str) -> _Ownership:
+    grants = Grants.of(context)
+    groups = [
+        (container, owner.grantee, owner.start_us, owner.end_us)
+        for container in names.with_parents(name)
+        for owner in grants.history("owner", container, metastore_id)
+        if context.type_of(owner.grantee) == "group"
+    ]
+    return _Ownership(Sensitivity.of(context).covering(name, metastore_id), groups)
+
+
+def places_of(about: Alert | Case) -> list[Place]:
+    """The objects whose `ownership` may decide where an alert goes."""
+    details = about.details
+    if about.check in RUN_CHECKS:
+        return [(output, "") for output in details.get("outputs", ())]
+    name = (details.get("copy_of") or about.object) if is_about_a_table(about.check) else None
+    tables = details.get("tables") if about.check in CHECKS and not name else None
+    named = _clipped(tables) if isinstance(tables, list) else [name] if name else ()
+    return [(each, details.get("metastore_id", "")) for each in named]
+
+
+def read_owners(context: Context, about: Alert | Case) -> None:
+    """Ask for all that routing it would, for a `Watcher` to see. A `Router` has its own memory."""
+    for place in places_of(about):
+        ownership(context, *place)
+
+
 class Router:
     """Chooses owners and severities by one context."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._sensitivity = Sensitivity.of(context)
         self._settings_of = cache(context.policy.settings_of)
         self._patterns = sorted(
             context.policy.owners.items(),
@@ -68,7 +109,8 @@ class Router:
 
     def rerouted(self, alert: Alert) -> Alert:
         """An activity or query alert with the owner and severity that this context gives it."""
-        time_us = parse_iso(alert.first_event_time) if alert.first_event_time else NEVER - 1
+        first = alert.first_event_time
+        time_us = parse_iso(first) if first and not is_dayless(alert) else NEVER - 1
         group, source = self._owner(alert.check, alert.object, alert.details, time_us)
         severity = self._severity(alert.check, alert.details)
         stated = self._stated(alert.check)
@@ -143,17 +185,14 @@ class Router:
         return owners[term]
 
     def _changes(self, name: str, metastore_id: str) -> list[int]:
-        covering = self._sensitivity.covering(name, metastore_id)
-        spans = [span for when in covering.values() for span in when]
-        for container in names.with_parents(name):
-            owners = Grants.of(self.context).history("owner", container, metastore_id)
-            spans += [(owner.start_us, owner.end_us) for owner in owners]
-        return sorted({edge for span in spans for edge in span})
+        covering, groups = ownership(self.context, name, metastore_id)
+        times = (*(span for when in covering.values() for span in when), *(g[2:] for g in groups))
+        return sorted({edge for span in times for edge in span})
 
     def _find_owner(self, name: str, details: dict[str, Any], time_us: int) -> Owner | None:
-        metastore_id = details.get("metastore_id", "")
-        rules = self._sensitivity.rules
-        covering = [rules[i] for i in self._sensitivity.covering_at(name, metastore_id, time_us)]
+        known = ownership(self.context, name, details.get("metastore_id", ""))
+        rules = self.context.policy.sensitive
+        covering = [rules[i] for i, when in known.covering.items() if spans.contains(when, time_us)]
         if name.count(".") < 2:
             covering = []
         # A grant on a schema is not itself covered, but names the rules that it breaks.
@@ -164,11 +203,9 @@ class Router:
         for pattern, group in self._patterns:
             if patterns.covers(pattern, name):
                 return group, f"owners pattern {pattern!r}"
-        for container in names.with_parents(name):
-            for owner in Grants.of(self.context).history("owner", container, metastore_id):
-                if owner.holds_at(time_us) and self.context.type_of(owner.grantee) == "group":
-                    level = _LEVELS[min(container.count("."), 2)]
-                    return owner.grantee, f"owner of the {level} {container}"
+        for container, group, start_us, end_us in known.groups:
+            if start_us <= time_us < end_us:
+                return group, f"owner of the {_LEVELS[min(container.count('.'), 2)]} {container}"
         return None
 
 

@@ -104,7 +104,7 @@ def _joined(
     membership = context.membership
     for group, within in membership.within([holder]).items():
         giving = spans.intersection(within, when)
-        facts = sorted(membership.facts.get(group, ()), key=lambda fact: fact.is_change)
+        facts = sorted(membership.facts(group), key=lambda fact: fact.is_change)
         stated = {(fact.subject, fact.time_us, fact.op == "remove"): fact for fact in facts}
         for member, times in membership.direct_members(group).items():
             for start_us, end_us in times:

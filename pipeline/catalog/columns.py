@@ -7,7 +7,6 @@ about as many facts as there are tables. It has no time: a column that was ever 
 import re
 from collections.abc import Iterable, Iterator
 
-from pipeline.catalog.context import Context
 from pipeline.model.facts import Fact
 from pipeline.model.names import table_of
 
@@ -23,15 +22,13 @@ def columns_in(facts: Iterable[Fact]) -> set[str]:
     return {column for fact in facts for column in fact.subject.split(SEPARATOR)}
 
 
-def stated_columns(context: Context, hint: re.Pattern[str]) -> Iterator[tuple[str, str]]:
+def stated_columns(facts: Iterable[Fact], hint: re.Pattern[str]) -> Iterator[tuple[str, str]]:
     """The tables and columns in lists of columns, tags and masks, where `hint` finds the column."""
-    for fact in context.every("columns"):
-        if hint.search(fact.subject):
-            yield from ((fact.object, each) for each in filter(hint.search, columns_in([fact])))
-    for name in (*context.facts("tag"), *context.facts("classification")):
-        table = table_of(name)
-        if name != table and hint.search(column := name[len(table) + 1 :]):
-            yield table, column
-    for fact in context.every("mask"):
-        if fact.subject and hint.search(fact.subject):
-            yield fact.object, fact.subject
+    for fact in facts:
+        table = table_of(fact.object)
+        if fact.kind in ("tag", "classification"):
+            if fact.object != table and hint.search(column := fact.object[len(table) + 1 :]):
+                yield table, column
+        elif fact.subject and hint.search(fact.subject):
+            listed = columns_in([fact]) if fact.kind == "columns" else [fact.subject]
+            yield from ((fact.object, each) for each in filter(hint.search, listed))

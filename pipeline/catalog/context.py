@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import filterfalse
 from typing import Any, Literal, TypeVar
 
+from pipeline.catalog.derived import KINDS, Keyed, Memo, bits_of, changed_keys, derived
 from pipeline.catalog.display_names import DisplayNames
 from pipeline.catalog.hive import in_unity_terms
 from pipeline.catalog.membership import Membership
@@ -24,6 +25,7 @@ FactsByObject = Mapping[str, tuple[Fact, ...]]
 FLOW_KINDS: tuple[Kind, ...] = ("flow", "definition", "alias")
 # The policy may list a group's member by a display name, which a `principal` fact gives.
 MEMBERSHIP_KINDS: tuple[Kind, ...] = ("member", "principal")
+_EVERY_KIND = bits_of(*(kind for kind in KINDS if kind != "decision"))
 
 
 def _is_void(fact: Fact) -> bool:
@@ -37,18 +39,31 @@ def _is_void(fact: Fact) -> bool:
 class Context:
     """An immutable set of facts with a policy.
 
-    Extending a context shares the kinds of fact that did not change. An erased person appears in
-    its facts and its policy only under their pseudonym.
+    Extending a context shares the kinds of fact that did not change, and every `derived` value that
+    the new facts do not reach. An erased person appears in its facts and its policy only under
+    their pseudonym.
     """
 
+    identity: tuple[Any, ...] = ()
+
     def __init__(
-        self, policy: Policy | None = None, by_kind: Mapping[Kind, FactsByObject] | None = None
+        self,
+        policy: Policy | None = None,
+        by_kind: Mapping[Kind, FactsByObject] | None = None,
+        like: "Context | None" = None,
     ) -> None:
+        """If `like` has the same policy, the two share what is derived from the same facts."""
         self.policy = policy or Policy()
         self._by_kind = by_kind or {}
-        self._holdings: dict[tuple[Kind, str, str], list[Holding]] = {}
+        parent = like.memo if like and like.policy is self.policy else None
+        self.memo: Memo = Memo(self._by_kind, parent)
+        self._keyed: dict[Kind, Keyed[str, tuple[Fact, ...]]] = {}
         self._cache: dict[str, Any] = {}
         self._caches_by_kinds: dict[tuple[Kind, ...], dict[str, Any]] = {}
+
+    @property
+    def context(self) -> "Context":
+        return self
 
     def extended(self, facts: Iterable[Fact] = (), policy: Policy | None = None) -> "Context":
         """A new context with these facts added and, if one is given, with that policy."""
@@ -61,7 +76,7 @@ class Context:
         extended = base._with_repeats(erasures.in_facts(facts), policy)
         extended.erasures = erasures
         if extended.judges_like(self):
-            extended._cache, extended._holdings = self._cache, self._holdings
+            extended._cache = self._cache
         if extended.policy is self.policy:
             extended._caches_by_kinds = {
                 kinds: cache
@@ -74,13 +89,28 @@ class Context:
         """The result of `compute`, which is called once for this context.
 
         Give `kinds` if it depends only on the policy and those kinds of fact. A context that
-        extends this one with other kinds then reuses the result.
+        extends this one with other kinds then reuses the result. This is for questions about the
+        whole estate. What a worker needs after every new fact should be `derived`.
         """
+        self.memo.note_kinds(bits_of(*kinds) if kinds else _EVERY_KIND)
         cache = self._caches_by_kinds.setdefault(kinds, {}) if kinds else self._cache
         if name not in cache:
             cache[name] = compute()
         found: T = cache[name]
         return found
+
+    def variant(self, name: str, by_kind: Mapping[Kind, FactsByObject]) -> "Context":
+        """A context with other facts. It shares derived values with the last of that name."""
+        state = self.memo.shared.state
+        variant = state["variant", name] = Context(
+            self.policy, by_kind, state.get(("variant", name))
+        )
+        return variant
+
+    def supposing(self, name: str, facts: list[Fact]) -> "Context":
+        """The `variant` that has these facts too."""
+        self.memo.note_kinds(_EVERY_KIND)
+        return self.variant(name, self._with(facts, self.policy)._by_kind)
 
     def judges_like(self, other: "Context") -> bool:
         """Whether the two differ by no more than people's decisions on alerts."""
@@ -108,19 +138,19 @@ class Context:
             added[fact.kind][fact.object].append(fact)
         by_kind = dict(self._by_kind)
         for kind, objects in added.items():
-            merged = by_kind[kind] = dict(self.facts(kind))
+            merged = by_kind[kind] = dict(self._by_kind.get(kind, ()))
             for name, new in objects.items():
                 merged[name] = tuple(dict.fromkeys((*merged.get(name, ()), *new)))
-        return Context(policy, by_kind)
+        return Context(policy, by_kind, self)
 
-    def facts(self, kind: Kind) -> FactsByObject:
-        return self._by_kind.get(kind, {})
+    def facts(self, kind: Kind) -> Keyed[str, tuple[Fact, ...]]:
+        if (keyed := self._keyed.get(kind)) is None:
+            keyed = self._keyed[kind] = Keyed(kind, self.memo.answer(kind, self), self.memo)
+        return keyed
 
     def changed_objects(self, kind: Kind, other: "Context") -> set[str]:
         """The names about which the two contexts have different facts of this kind."""
-        ours, theirs = self.facts(kind), other.facts(kind)
-        either = ours.keys() | theirs.keys() if ours is not theirs else ()
-        return {name for name in either if ours.get(name) != theirs.get(name)}
+        return changed_keys(other.facts(kind), self.facts(kind))
 
     def unknown(self, facts: Iterable[Fact]) -> list[Fact]:
         """The facts among these that this context lacks, each once."""
@@ -139,7 +169,7 @@ class Context:
 
     def keeping(self, kinds: Iterable[Kind]) -> "Context":
         """A context with just the facts of these kinds."""
-        return Context(self.policy, {kind: self.facts(kind) for kind in kinds})
+        return Context(self.policy, {kind: self.facts(kind).whole() for kind in kinds})
 
     def only(self, kinds: Iterable[Kind], metastore_id: str) -> "Context":
         """A context with just the facts of these kinds that hold in the metastore."""
@@ -148,15 +178,12 @@ class Context:
 
     def holdings(self, kind: Kind, name: str, metastore_id: str = "") -> list[Holding]:
         """What held under one name, and when. For grants and owners, ask `Grants` instead."""
-        if name not in self.facts(kind):
-            return []
-        key = (kind, name, metastore_id)
-        if key not in self._holdings:
-            metastores = [metastore_id] if metastore_id else self.metastores(kind, name)
-            self._holdings[key] = [
-                holding for each in metastores for holding in holdings(self.about(kind, name, each))
-            ]
-        return self._holdings[key]
+        return self._holdings(kind, name, metastore_id) if name in self.facts(kind) else []
+
+    @derived
+    def _holdings(self, kind: Kind, name: str, metastore_id: str) -> list[Holding]:
+        metastores = [metastore_id] if metastore_id else self.metastores(kind, name)
+        return [held for each in metastores for held in holdings(self.about(kind, name, each))]
 
     def metastores(self, kind: Kind, name: str) -> list[str]:
         """The metastores with an object of this name, oldest first, or [""] if none is named."""
@@ -176,26 +203,14 @@ class Context:
     def repeats(self) -> Repeats:
         return Repeats(self.every("export"))
 
-    @cached_property
+    @property
     def membership(self) -> Membership:
-        groups, facts = self.declared_groups, self.facts("member")
-        return self.cached("membership", lambda: Membership(groups, facts), MEMBERSHIP_KINDS)
+        return Membership(self)
 
-    @cached_property
-    def declared_groups(self) -> dict[str, tuple[str, ...]]:
-        """The policy's `groups`, with an id in place of each display name that stands for one."""
-        resolved = self.display_names.resolved
-        return {group: tuple(map(resolved, listed)) for group, listed in self.policy.groups.items()}
-
-    @cached_property
+    @property
+    @derived
     def display_names(self) -> DisplayNames:
-        # What is cached must not keep this whole context alive.
-        few = self.keeping(MEMBERSHIP_KINDS)
-        return self.cached(
-            "display names",
-            lambda: DisplayNames(few.facts("principal"), few.is_taken),
-            MEMBERSHIP_KINDS,
-        )
+        return DisplayNames(self.facts("principal"), self.is_taken)
 
     def is_taken(self, name: str) -> bool:
         """Whether the name is an address, an id, or known to be a group's or a principal's own."""
@@ -208,6 +223,7 @@ class Context:
             or any(name in rule.allowed_groups for rule in self.policy.sensitive)
         )
 
+    @derived
     def type_of(self, principal: str) -> PrincipalType:
         """The kind of a principal.
 
@@ -224,6 +240,7 @@ class Context:
             return "service_principal"
         return "other" if principal in (*names.SYSTEM_USERS, "unknown") else "group"
 
+    @derived
     def has_unknown_members(self, name: str) -> bool:
         """Whether it is a group that may hold people of whom no export or policy tells."""
         is_group = name != names.EVERYONE and self.type_of(name) == "group"

@@ -22,7 +22,6 @@ class DisplayNames:
     def __init__(
         self, facts: Mapping[str, Sequence[Fact]], is_taken: Callable[[str], bool]
     ) -> None:
-        self._is_taken = is_taken
         # By id, its latest name.
         self.latest: dict[str, str] = {}
         # By id, the names that it had when it was first seen.
@@ -34,6 +33,7 @@ class DisplayNames:
                 self._first[principal] = {name for at, name in named if at == named[0][0]}
                 for name in {name for _, name in named}:
                     self._bearers[name].append(principal)
+        self._taken = set(filter(is_taken, self._bearers))
 
     def bearers(self, name: str) -> list[str]:
         """Every service principal that ever had this name."""
@@ -53,7 +53,7 @@ class DisplayNames:
         """Why the policy cannot mean a service principal by this name, though one has had it."""
         if not (bearers := self.bearers(name)):
             return None
-        if self._is_taken(name):
+        if name in self._taken:
             return f"it belongs to a group, a person or an id, and {bearers[0]} took it too"
         if len(bearers) > 1:
             return f"several service principals have had it: {', '.join(bearers)}"

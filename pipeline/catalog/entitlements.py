@@ -1,9 +1,9 @@
 """Who may read an object at a given time, and through which grant and groups."""
 
-from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from pipeline.catalog.context import Context
+from pipeline.catalog.derived import ContextPart, derived
 from pipeline.catalog.grants import (
     READ_VOLUME,
     SELECT,
@@ -56,15 +56,16 @@ class Route(NamedTuple):
         return fields | {"since": None if self.since_us is None else iso(self.since_us)}
 
 
-class Entitlements:
+class Entitlements(ContextPart):
     """Combines grants with group membership. The names that it is given must be folded."""
 
     def __init__(self, context: Context) -> None:
-        self.context = context
+        super().__init__(context)
         self.grants = Grants.of(context)
-        self.members = cache(context.membership.members_at)
-        self._unlisted = cache(self._find_unlisted)
-        self._use_grants = cache(self._find_use_grants)
+
+    @derived
+    def members(self, group: str, time_us: int) -> dict[str, Chain]:
+        return self.context.membership.members_at(group, time_us)
 
     def readers(self, name: str, time_us: int, metastore_id: str = "") -> list[Route]:
         """Every route to a table or volume at that time, including blocked ones, by principal."""
@@ -142,7 +143,8 @@ class Entitlements:
         )
         return "missing" if is_exported and not is_unsure else "unknown"
 
-    def _find_use_grants(
+    @derived
+    def _use_grants(
         self, privilege: str, name: str, time_us: int, metastore_id: str
     ) -> tuple[set[str], bool]:
         """The grantees of a USE privilege, and whether any snapshot shows that privilege here."""
@@ -154,6 +156,7 @@ class Entitlements:
         giving = self.grants.giving(privilege, name, time_us, metastore_id)
         return {grant.grantee for grant in giving}, is_exported
 
-    def _find_unlisted(self, grantee: str, time_us: int) -> list[str]:
+    @derived
+    def _unlisted(self, grantee: str, time_us: int) -> list[str]:
         """The groups in the grantee, itself included, that may have members we do not know."""
         return list(filter(self.context.has_unknown_members, self.members(grantee, time_us)))

@@ -2,13 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Final, NamedTuple
 
 from pipeline.catalog.context import Context
+from pipeline.catalog.derived import ContextPart, derived
 from pipeline.catalog.hive import is_in_hive
-from pipeline.catalog.renames import RENAME_KINDS, NameHistory, NameSpan, Renames
+from pipeline.catalog.renames import NameHistory, NameSpan, Renames
 from pipeline.catalog.timeline import (
     ALL,
     OUTSIDE_ALL,
@@ -36,7 +36,6 @@ LEVELS: Final = ("catalog", "schema", "table")
 _IN_SCHEMAS = ("table", "volume", "function", "registered_model", "model", "procedure")
 # The kinds of fact from which a `Grant` is made.
 GRANT_KINDS: tuple[Kind, ...] = ("grant", "owner")
-_CACHED_OBJECTS = 16_384
 _TIME = attrgetter("time_us")
 
 
@@ -95,7 +94,7 @@ class Grant(NamedTuple):
         )
 
 
-class Grants:
+class Grants(ContextPart):
     """Every grant and ownership in a context. They follow their object through a rename.
 
     Ask here and not `Context.holdings`, which knows only what was stated under one name. A
@@ -103,20 +102,13 @@ class Grants:
     """
 
     def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self._facts = {kind: context.facts(kind) for kind in GRANT_KINDS}
-        self._in_order = cache(self._sort_facts)
         self.renames = Renames.of(context)
-        self.on = cache(self._find_all)
-        # Each check and each alert's routing asks about the same objects in turn.
-        self.find = lru_cache(_CACHED_OBJECTS)(self._find)
-
-    @classmethod
-    def of(cls, context: Context) -> "Grants":
-        return context.cached("grants", lambda: cls(context), GRANT_KINDS + RENAME_KINDS)
 
     def in_force(self, time_us: int) -> Iterator[Grant]:
         """All grants and ownerships that held then, outside Databricks' own schemas."""
-        for name in sorted({name for kind in GRANT_KINDS for name in self.names(kind)}):
+        for name in sorted(self.securables()):
             name_history = self.renames.name_history(name, time_us)
             # A table that was dropped to make way for another is gone, whatever it was granted.
             if time_us < name_history[-1].end_us and not names.is_internal(name):
@@ -154,6 +146,23 @@ class Grants:
         """Every name on which something of this kind may have been held."""
         return list(dict.fromkeys((*self._facts[kind], *self.renames.renamed(self._facts[kind]))))
 
+    @derived
+    def securables(self) -> set[str]:
+        """Every name on which a grant or an ownership may have been held."""
+        known = self._facts["grant"].keys() | self._facts["owner"].keys()
+        return known.union(self.renames.renamed(known))
+
+    def renamed_otherwise(self, other: "Grants") -> set[str]:
+        """The names whose objects have had other names here than there."""
+        was, now = other.renames, self.renames
+        moved = set(was.stated) ^ set(now.stated) if was.stated is not now.stated else ()
+        found = {name for rename in moved for name in (rename.old, rename.new)}
+        if containers := set(filter(names.is_container, found)):
+            known = other.securables() | self.securables()
+            found.update(n for n in known if not containers.isdisjoint(names.with_parents(n)))
+        histories = (each for name in found for r in (was, now) for each in r.name_histories(name))
+        return found | {span.name for name_history in histories for span in name_history}
+
     def name_histories(self, name: str) -> list[NameHistory]:
         """Each object that ever had the name."""
         return self.renames.name_histories(name)
@@ -180,7 +189,8 @@ class Grants:
             found += facts[first:end]
         return found
 
-    def _find(self, kind: Kind, name_history: NameHistory, metastore_id: str) -> list[Grant]:
+    @derived
+    def find(self, kind: Kind, name_history: NameHistory, metastore_id: str) -> list[Grant]:
         """The grants, or the ownerships, that were ever held on one object. `on` gives both."""
         if not (facts := self.facts(kind, name_history)):
             return []
@@ -205,12 +215,13 @@ class Grants:
                 )
         return found
 
-    def _find_all(self, name_history: NameHistory, metastore_id: str) -> list[Grant]:
+    def on(self, name_history: NameHistory, metastore_id: str) -> list[Grant]:
         return [
             grant for kind in GRANT_KINDS for grant in self.find(kind, name_history, metastore_id)
         ]
 
-    def _sort_facts(self, kind: Kind, name: str) -> list[Fact]:
+    @derived
+    def _in_order(self, kind: Kind, name: str) -> list[Fact]:
         return sorted(self._facts[kind].get(name, ()), key=_TIME)
 
 

@@ -2,9 +2,10 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
+from pipeline.catalog.derived import ContextPart, changed_keys, derived, derived_mapping
+from pipeline.catalog.indexes import by_subject, indexed
 from pipeline.catalog.timeline import holdings, statements
 from pipeline.model import spans
 from pipeline.model.facts import Fact
@@ -14,6 +15,7 @@ from pipeline.model.times import ALWAYS, NEVER
 
 # Each principal or group, with the times at which the membership held.
 Members = dict[str, Spans]
+_LISTS = "lists"
 
 
 class Chain(NamedTuple):
@@ -25,37 +27,51 @@ class Chain(NamedTuple):
     since_us: int
 
 
-class Membership:
+class Membership(ContextPart):
     """The groups that the policy declares and those that the facts describe.
 
     Between lists of members and add and remove events, the latest statement wins. The policy's
     lists have no date and add to the exported ones, so only an event overrules them.
     """
 
-    def __init__(
-        self, declared: Mapping[str, Sequence[str]], facts: Mapping[str, Sequence[Fact]]
-    ) -> None:
-        self._declared = declared
-        # The lists of exports that left the members out. They say nothing.
-        self.blank_lists = blank_lists(fact for about in facts.values() for fact in about)
-        self.facts = dict(facts)
-        for group in {fact.object for fact in self.blank_lists}:
-            self.facts[group] = [fact for fact in facts[group] if fact not in self.blank_lists]
-        lists = [fact for about in facts.values() for fact in about if fact.is_snapshot]
-        all_empty = () if any(fact.subject for fact in lists) else lists
-        self._all_empty = {fact.object for fact in all_empty} - {EVERYONE, *declared}
-        self._direct: dict[str, Members] = {}
+    @derived_mapping
+    def declared(self) -> dict[str, tuple[str, ...]]:
+        """The policy's `groups`, with an id in place of each display name that stands for one."""
+        groups = self.context.policy.groups
+        return {
+            group: tuple(map(self.context.display_names.resolved, listed))
+            for group, listed in groups.items()
+        }
+
+    @property
+    @derived
+    def blank_lists(self) -> frozenset[Fact]:
+        """The lists of exports that left the members out. They say nothing."""
+        return blank_lists(fact for lists in self._lists.values() for fact in lists)
+
+    def facts(self, group: str) -> Sequence[Fact]:
+        """What is stated of the group's members, but for blank lists."""
+        facts, blank = self.context.facts("member").get(group, ()), self.blank_lists
+        return [fact for fact in facts if fact not in blank] if blank else facts
+
+    def restated(self, other: "Membership") -> set[str]:
+        """The groups whose lists differ from those there, though their own facts may not."""
+        was, now = other.blank_lists, self.blank_lists
+        blank = {fact.object for fact in was ^ now} if was is not now else set()
+        return blank | changed_keys(other.declared(), self.declared())
 
     def is_known(self, group: str) -> bool:
-        return group == EVERYONE or group in self._declared or bool(self.facts.get(group))
+        return group == EVERYONE or group in self.context.policy.groups or bool(self.facts(group))
 
+    @derived
     def is_listed(self, group: str) -> bool:
         """Whether we have all its members, and not just some who joined or left."""
-        return group in self._declared or any(f.is_snapshot for f in self.facts.get(group, ()))
+        return group in self.context.policy.groups or any(f.is_snapshot for f in self.facts(group))
 
     def left_out(self, groups: Iterable[str]) -> list[str]:
         """If every exported group is empty: those among or in these that the policy lacks too."""
-        return sorted(self._all_empty.intersection(self.within(groups))) if self._all_empty else []
+        empty = self._all_empty()
+        return sorted(empty.intersection(self.within(groups))) if empty else []
 
     def is_reader(self, name: str) -> bool:
         """Whether a list of readers shows this name itself, and not just its members.
@@ -71,7 +87,7 @@ class Membership:
 
     def containing(self, members: Iterable[str]) -> Members:
         """The members themselves and every group that ever held one of them."""
-        return _reachable(members, lambda member: self._direct_groups.get(member, {}))
+        return _reachable(members, self._direct_groups)
 
     def groups_at(self, members: Collection[str], time_us: int) -> frozenset[str]:
         """The other groups that held any of these then. Holding `account users` does not count."""
@@ -93,33 +109,55 @@ class Membership:
                     waiting.append(member)
         return found
 
-    def direct_members(self, group: str) -> Members:
-        if not self.is_known(group):
-            return {}
-        if group not in self._direct:
-            facts = self.facts.get(group, ())
-            members, declared = _spans_by_member(facts), self._declared.get(group, ())
-            first_events = _first_events(facts) if declared else {}
-            for member in declared:
-                if (first := first_events.get(member)) is None:
-                    members[member] = ALL_TIME
-                elif first.op == "remove":
-                    members[member] = spans.union(
-                        [(ALWAYS, first.time_us), *members.get(member, ())]
-                    )
-            self._direct[group] = members
-        return self._direct[group]
+    def direct_members(self, group: str) -> Mapping[str, Spans]:
+        return self._direct_members(group) if self.is_known(group) else {}
 
-    @cached_property
-    def _direct_groups(self) -> dict[str, Members]:
-        found: dict[str, Members] = {}
-        for group in {*self._declared, *self.facts}:
-            for member, when in self.direct_members(group).items():
-                found.setdefault(member, {})[group] = when
+    @derived_mapping
+    def _direct_members(self, group: str) -> Members:
+        facts = self.facts(group)
+        members, declared = _spans_by_member(facts), self.declared().get(group, ())
+        first_events = _first_events(facts) if declared else {}
+        for member in declared:
+            if (first := first_events.get(member)) is None:
+                members[member] = ALL_TIME
+            elif first.op == "remove":
+                members[member] = spans.union([(ALWAYS, first.time_us), *members.get(member, ())])
+        return members
+
+    @derived
+    def _direct_groups(self, member: str) -> Members:
+        stated = by_subject(self.context, "member").get(member, ())
+        groups = sorted({*stated, *self._declaring().get(member, ())})
+        found = {group: self.direct_members(group).get(member) for group in groups}
+        return {group: when for group, when in found.items() if when is not None}
+
+    @derived_mapping
+    def _declaring(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for group, members in self.declared().items():
+            for member in members:
+                found.setdefault(member, []).append(group)
         return found
 
+    @derived
+    def _all_empty(self) -> set[str]:
+        if any(fact.subject for lists in self._lists.values() for fact in lists):
+            return set()
+        return self._lists.keys() - {EVERYONE, *self.context.policy.groups}
 
-def _reachable(starts: Iterable[str], neighbours: Callable[[str], Members]) -> Members:
+    @property
+    def _lists(self) -> Mapping[str, list[Fact]]:
+        return _snapshots(self.context, "member").get(_LISTS, {})
+
+
+@indexed
+def _snapshots(facts: tuple[Fact, ...]) -> dict[str, list[Fact]]:
+    """Indexed, so that somebody joining a group makes nobody look through the lists again."""
+    lists = [fact for fact in facts if fact.is_snapshot]
+    return {_LISTS: lists} if lists else {}
+
+
+def _reachable(starts: Iterable[str], neighbours: Callable[[str], Mapping[str, Spans]]) -> Members:
     reached: Members = dict.fromkeys(starts, ALL_TIME)
     waiting = list(reached)
     # Spans only grow, so this ends even when groups contain each other.

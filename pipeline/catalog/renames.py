@@ -19,6 +19,8 @@ from typing import NamedTuple
 import polars as pl
 
 from pipeline.catalog.context import Context
+from pipeline.catalog.derived import ContextPart, derived, derived_mapping
+from pipeline.catalog.indexes import by_subject
 from pipeline.model.facts import Kind
 from pipeline.model.names import is_container, with_parents
 from pipeline.model.times import ALWAYS, NEVER
@@ -55,20 +57,21 @@ class _OfName(NamedTuple):
 
 
 _NEVER_RENAMED = _OfName((), (), ())
+_ANY_CONTAINER = None
 
 
 class Renames:
     """An index of renames. The order in which they are given makes no difference.
 
-    `names_in_lineage` gives the names that lineage mentions other than in a rename. It is called
-    only if one name is both taken and given up at the same instant.
+    `is_in_lineage` tells the names that lineage mentions other than in a rename. It is called only
+    if one name is both taken and given up at the same instant.
     """
 
     def __init__(
-        self, renames: Iterable[Rename], names_in_lineage: Callable[[], Collection[str]]
+        self, renames: Iterable[Rename], is_in_lineage: Callable[[str], bool] = lambda _: False
     ) -> None:
         stated = sorted({rename for rename in renames if rename.old != rename.new})
-        self.stated = _without_passing_names(stated, names_in_lineage)
+        self._stated = _without_passing_names(stated, is_in_lineage)
         # By name and oldest first: the renames away from that name, and the renames to it.
         self._from: dict[str, list[Rename]] = {}
         self._to: dict[str, list[Rename]] = {}
@@ -77,25 +80,25 @@ class Renames:
             self._to.setdefault(rename.new, []).append(rename)
         # The names that the renames themselves use, and of those the schemas and catalogs.
         self._names = dict.fromkeys(name for each in self.stated for name in (each.old, each.new))
-        self.containers = frozenset(filter(is_container, self._names))
+        self._containers = frozenset(filter(is_container, self._names))
         self._known: dict[str, _OfName] = {}
 
-    @classmethod
-    def of(cls, context: Context) -> "Renames":
-        """The context's renames. They are indexed once, and shared."""
+    @staticmethod
+    def of(context: Context) -> "Renames":
+        return _ContextRenames(context, False)
 
-        def names_in_flows() -> set[str]:
-            return {*context.facts("flow"), *(fact.subject for fact in context.every("flow"))}
-
-        stated = (Rename(f.time_us, f.object, f.subject) for f in context.every("rename"))
-        return context.cached("renames", lambda: cls(stated, names_in_flows), RENAME_KINDS)
-
-    @classmethod
-    def of_containers(cls, context: Context) -> "Renames":
+    @staticmethod
+    def of_containers(context: Context) -> "Renames":
         """Only the context's renames of schemas and catalogs."""
-        facts = (fact for fact in context.every("rename") if is_container(fact.object))
-        stated = (Rename(fact.time_us, fact.object, fact.subject) for fact in facts)
-        return context.cached("renamed containers", lambda: cls(stated, tuple), ("rename",))
+        return _ContextRenames(context, True)
+
+    @property
+    def stated(self) -> list[Rename]:
+        return self._stated
+
+    @property
+    def containers(self) -> frozenset[str]:
+        return self._containers
 
     def away_from(self, name: str) -> Sequence[Rename]:
         """The renames that took the name from an object, oldest first."""
@@ -197,6 +200,61 @@ class Renames:
         return NameSpan(name, cuts[index - 1] if index else ALWAYS, end_us)
 
 
+class _ContextRenames(Renames):
+    """A context's renames. What asks about one name depends on the renames of that name alone."""
+
+    def __init__(self, context: Context, only_containers: bool) -> None:
+        self._index = _RenameIndex(context, only_containers)
+        self._used = self._index.used()
+
+    @property
+    def stated(self) -> list[Rename]:
+        return self._index.stated()
+
+    @property
+    def containers(self) -> frozenset[str]:
+        return self._index.whole().containers
+
+    def renamed(self, known: Iterable[str] = ()) -> list[str]:
+        return self._index.whole().renamed(known)
+
+    def _of(self, name: str) -> _OfName:
+        used = self._used
+        if name in used or (_ANY_CONTAINER in used and any(n in used for n in with_parents(name))):
+            return self._index.of_name(name)
+        return _NEVER_RENAMED
+
+
+class _RenameIndex(ContextPart):
+    def __init__(self, context: Context, only_containers: bool) -> None:
+        super().__init__(context, only_containers)
+        self._only_containers = only_containers
+
+    @derived
+    def stated(self) -> list[Rename]:
+        stated = (Rename(f.time_us, f.object, f.subject) for f in self.context.every("rename"))
+        if self._only_containers:
+            return Renames(each for each in stated if is_container(each.old)).stated
+        return Renames(stated, self._is_in_flows).stated
+
+    @derived
+    def whole(self) -> Renames:
+        return Renames(self.stated())
+
+    @derived_mapping
+    def used(self) -> dict[str | None, bool]:
+        """The names in renames, and `_ANY_CONTAINER` if one is a schema's or a catalog's."""
+        names = [name for each in self.stated() for name in (each.old, each.new)]
+        return dict.fromkeys([*names, *[_ANY_CONTAINER] * any(map(is_container, names))], True)
+
+    @derived
+    def of_name(self, name: str) -> _OfName:
+        return self.whole()._of(name)
+
+    def _is_in_flows(self, name: str) -> bool:
+        return name in self.context.facts("flow") or name in by_subject(self.context, "flow")
+
+
 def name_at(name_history: NameHistory, time_us: int) -> str:
     return next(
         (span.name for span in name_history if time_us < span.end_us), name_history[-1].name
@@ -218,9 +276,7 @@ def _just_before(renames: Sequence[Rename], cut_us: int) -> Rename | None:
     return next((each for each in renames[index : index + 1] if each.time_us + 1 == cut_us), None)
 
 
-def _without_passing_names(
-    renames: list[Rename], names_in_lineage: Callable[[], Collection[str]]
-) -> list[Rename]:
+def _without_passing_names(renames: list[Rename], is_known: Callable[[str], bool]) -> list[Rename]:
     """Join up the renames that one table went through within one tick of the source's clock.
 
     `a` to `b` and `b` to `c` at one instant are usually two tables, with `a` replacing `b`. They
@@ -229,9 +285,9 @@ def _without_passing_names(
     new_names = {(time_us, old): new for time_us, old, new in renames}
     if not any((time_us, new) in new_names for time_us, _, new in renames):
         return renames
-    known, joined = names_in_lineage(), []
+    joined = []
     for time_us, old, new in renames:
-        while old in known and new not in known and (time_us, new) in new_names:
+        while (time_us, new) in new_names and is_known(old) and not is_known(new):
             new = new_names.pop((time_us, new))
         joined.append(Rename(time_us, old, new))
     return [

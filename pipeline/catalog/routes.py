@@ -1,12 +1,12 @@
 """Whether a principal held any route to an object, for many reads at once."""
 
 from bisect import bisect_right
-from functools import cache
 from typing import Final
 
 import polars as pl
 
 from pipeline.catalog.context import MEMBERSHIP_KINDS, Context
+from pipeline.catalog.derived import ContextPart, derived
 from pipeline.catalog.entitlements import Entitlements
 from pipeline.catalog.grants import GRANT_KINDS
 from pipeline.catalog.renames import RENAME_KINDS
@@ -23,20 +23,13 @@ ROUTE_KINDS: tuple[Kind, ...] = (*GRANT_KINDS, *MEMBERSHIP_KINDS, *RENAME_KINDS)
 _READER = ("principal", "object", "metastore_id")
 
 
-class Routes:
+class Routes(ContextPart):
     """`Entitlements`, asked once for each stretch of time in which its answer cannot change."""
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        super().__init__(context)
         self._entitlements = Entitlements(context)
         self._grants = self._entitlements.grants
-        self._object_changes = cache(self._find_object_changes)
-        self._group_changes = cache(self._find_group_changes)
-        self._route = cache(self._find_route)
-
-    @classmethod
-    def of(cls, context: Context) -> "Routes":
-        return context.cached("routes", lambda: cls(context), ROUTE_KINDS)
 
     def added_to(self, reads: pl.DataFrame) -> pl.DataFrame:
         """The reads in order of `time_us`, each with its `route`: HELD, NONE or UNKNOWN."""
@@ -44,9 +37,9 @@ class Routes:
         readers = reads.group_by(_READER).agg(first=time.min(), last=time.max())
         stretches = pl.DataFrame(
             [
-                (*reader, since_us, self._route(*reader, since_us))
-                for *reader, first_us, last_us in readers.iter_rows()
-                for since_us in self._stretches(reader[0], reader[1], first_us, last_us)
+                (who, name, where, since_us, self._route(who, name, where, since_us))
+                for who, name, where, first_us, last_us in readers.iter_rows()
+                for since_us in self._stretches(who, name, first_us, last_us)
             ],
             schema={**dict.fromkeys(_READER, pl.String), "since_us": pl.Int64, "route": pl.String},
             orient="row",
@@ -65,7 +58,8 @@ class Routes:
         starts = sorted({ALWAYS, *self._object_changes(name), *self._group_changes(principal)})
         return starts[bisect_right(starts, first_us) - 1 : bisect_right(starts, last_us)]
 
-    def _find_object_changes(self, name: str) -> set[int]:
+    @derived
+    def _object_changes(self, name: str) -> set[int]:
         found: set[int] = set()
         for securable in names.with_parents(name):
             for name_history in self._grants.renames.name_histories(securable):
@@ -75,24 +69,24 @@ class Routes:
                     found.update(self._unlisted_changes(grant.grantee))
         return found - {NEVER}
 
+    @derived
     def _unlisted_changes(self, grantee: str) -> set[int]:
         """When a group whose members are not listed entered or left the grantee."""
-        known: dict[str, set[int]] = self._context.cached("unlisted", dict, MEMBERSHIP_KINDS)
-        if grantee not in known:
-            known[grantee] = {
-                edge
-                for member, when in self._context.membership.within([grantee]).items()
-                if self._context.has_unknown_members(member)
-                for span in when
-                for edge in span
-            }
-        return known[grantee]
+        return {
+            edge
+            for member, when in self.context.membership.within([grantee]).items()
+            if self.context.has_unknown_members(member)
+            for span in when
+            for edge in span
+        }
 
-    def _find_group_changes(self, principal: str) -> set[int]:
-        groups = self._context.membership.containing([principal, names.EVERYONE])
+    @derived
+    def _group_changes(self, principal: str) -> set[int]:
+        groups = self.context.membership.containing([principal, names.EVERYONE])
         return {edge for when in groups.values() for span in when for edge in span} - {NEVER}
 
-    def _find_route(self, principal: str, name: str, metastore_id: str, time_us: int) -> str:
+    @derived
+    def _route(self, principal: str, name: str, metastore_id: str, time_us: int) -> str:
         entitlements = self._entitlements
         routes = entitlements.routes(principal, name, time_us, metastore_id)
         if any(not route.is_blocked for route in routes):

@@ -162,7 +162,7 @@ class Shares:
 
 def _renames(details: Iterable[Fact]) -> Renames:
     stated = (Rename(f.time_us, f.object, f.value) for f in details if f.subject == RENAMED_TO)
-    return Renames(stated, tuple)
+    return Renames(stated)
 
 
 def _latest(renames: Renames, name: str, fact: Fact) -> str:

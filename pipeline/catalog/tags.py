@@ -1,9 +1,9 @@
 """The tags of each object over time: those assigned, and those that data classification found."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 from pipeline.catalog.context import Context
+from pipeline.catalog.derived import ContextPart, derived
 from pipeline.catalog.grants import while_named
 from pipeline.catalog.renames import NameHistory, Renames
 from pipeline.catalog.timeline import Holding, holdings, in_metastore, metastores_of
@@ -14,7 +14,7 @@ from pipeline.model.times import ALWAYS, NEVER
 TAG_KINDS: tuple[Kind, ...] = ("tag", "classification", "rename")
 
 
-class Tags:
+class Tags(ContextPart):
     """Every tag in a context. Tags follow their object when its schema or catalog is renamed.
 
     A classification counts as a tag from its first detection, until an event removes that tag from
@@ -22,16 +22,12 @@ class Tags:
     """
 
     def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self._assigned = context.facts("tag")
         self._detected = context.facts("classification")
         self.renames = Renames.of_containers(context)
-        self._held: dict[tuple[NameHistory, str], list[Holding]] = {}
 
-    @classmethod
-    def of(cls, context: Context) -> "Tags":
-        return context.cached("tags", lambda: cls(context), TAG_KINDS)
-
-    @cached_property
+    @property
     def names(self) -> list[str]:
         """Every name that may have borne a tag."""
         stated = [*self._assigned, *self._detected]
@@ -71,17 +67,15 @@ class Tags:
             for start_us, end_us in while_named(tag.start_us, tag.end_us, name_history, name)
         ]
 
-    def on(self, name_history: NameHistory, metastore_id: str = "") -> list[Holding]:
+    @derived
+    def on(self, name_history: NameHistory, metastore_id: str) -> list[Holding]:
         """The tags that one object ever bore. A `metastore_id` of "" asks about all."""
-        key = (name_history, metastore_id)
-        if key not in self._held:
-            facts = self.facts(name_history)
-            self._held[key] = [
-                tag
-                for each in ([metastore_id] if metastore_id else metastores_of(facts))
-                for tag in _held(in_metastore(facts, each))
-            ]
-        return self._held[key]
+        facts = self.facts(name_history)
+        return [
+            tag
+            for each in ([metastore_id] if metastore_id else metastores_of(facts))
+            for tag in _held(in_metastore(facts, each))
+        ]
 
     def _under(self, name: str) -> tuple[Fact, ...]:
         return self._assigned.get(name, ()) + self._detected.get(name, ())

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 from pipeline.catalog.accounts import closures
+from pipeline.catalog.derived import changed_keys
 from pipeline.checks.affected_reads import differences_in_reads
 from pipeline.checks.common.read_context import ROUTING_SETTINGS, ReadContext
+from pipeline.checks.common.readers import Reach, Readers, ReadersOf
 from pipeline.checks.registry import CHECKS
 from pipeline.model import names, spans
 from pipeline.model.times import ALWAYS, NEVER
@@ -16,6 +18,8 @@ class AffectedScope(NamedTuple):
 
     since_us: int
     principals: frozenset[str] | None
+    # If that is None: whose it can be narrowed to, by those who have the events.
+    readers: Readers | None = None
 
 
 def affected_by(before: ReadContext, after: ReadContext) -> AffectedScope | None:
@@ -27,44 +31,41 @@ def affected_by(before: ReadContext, after: ReadContext) -> AffectedScope | None
         before.policy
     ) != _settings_that_judge(after.policy):
         return AffectedScope(ALWAYS, None)
-    since: dict[str, int] = {}
-
-    def note(principal: str, time_us: int) -> None:
-        if time_us < since.get(principal, NEVER):
-            since[principal] = time_us
-
-    old, new = before.sensitivity, after.sensitivity
-    for principal, time_us in new.allowances.differences(old.allowances, new.holding):
-        note(principal, time_us)
-    for identity in before.protection_changes.keys() | after.protection_changes.keys():
-        if before.protection_changes.get(identity) != after.protection_changes.get(identity):
-            note(identity[2], identity[0])
-    if after.policy.checks.security_schema_change.enabled:
-        note(names.EVERYONE, _first_difference_in_functions(before, after))
-    if after.policy.sensitive and after.policy.checks.temporary_access.enabled:
-        for principal, time_us in after.brief_access.differences(before.brief_access):
-            note(principal, time_us)
-        note(names.EVERYONE, after.brief_untagging.first_difference(before.brief_untagging))
-    if after.policy.checks.leaver_activity.enabled:
-        for principal in after.context.changed_objects("account", before.context):
-            was, now = ({*closures(c.context.about("account", principal))} for c in (before, after))
-            for closure in was ^ now:
-                note(principal, closure.fact.time_us)
-    note(names.EVERYONE, new.first_difference_in_covering(old))
-    note(names.EVERYONE, new.first_difference_in_copies(old))
-    for principal, time_us in differences_in_reads(before.context, after.context):
-        note(principal, time_us)
-    if not since:
+    since_us, found = NEVER, set()
+    for whom, time_us in _differences(before, after):
+        if time_us < NEVER:
+            since_us = min(since_us, time_us)
+            found.add(whom)
+    if not found:
         return None
-    return AffectedScope(min(since.values()), None if names.EVERYONE in since else frozenset(since))
+    principals = frozenset(whom for whom in found if isinstance(whom, str))
+    if names.EVERYONE in principals:
+        return AffectedScope(since_us, None)
+    if objects := frozenset(whom.name for whom in found if isinstance(whom, ReadersOf)):
+        return AffectedScope(since_us, None, Readers(principals, objects))
+    return AffectedScope(since_us, principals)
 
 
-def _first_difference_in_functions(before: ReadContext, after: ReadContext) -> int:
-    """No fact says who replaced a function, so one that comes to protect data bears on anybody."""
-    was, now = before.protecting_functions, after.protecting_functions
-    functions = was.keys() | now.keys() if was is not now else ()
-    differences = (spans.first_difference(was.get(f, ()), now.get(f, ())) for f in functions)
-    return min(differences, default=NEVER)
+def _differences(before: ReadContext, after: ReadContext) -> Reach:
+    checks, old, new = after.policy.checks, before.sensitivity, after.sensitivity
+    yield from new.allowances.differences(old.allowances, new.holding)
+    for time_us, _, actor in changed_keys(before.protection_changes, after.protection_changes):
+        yield actor, time_us
+    if checks.security_schema_change.enabled:
+        # No fact says who replaced a function, which matters once it comes to protect data.
+        was, now = before.protecting_functions, after.protecting_functions
+        for function in changed_keys(was, now):
+            first_us = spans.first_difference(was.get(function, ()), now.get(function, ()))
+            yield ReadersOf(function.name), first_us
+    if after.policy.sensitive and checks.temporary_access.enabled:
+        yield from after.brief_access.differences(before.brief_access)
+        yield from after.brief_untagging.differences(before.brief_untagging)
+    if checks.leaver_activity.enabled:
+        for principal in after.context.changed_objects("account", before.context):
+            closed = [{*closures(c.context.about("account", principal))} for c in (before, after)]
+            yield from ((principal, closure.fact.time_us) for closure in closed[0] ^ closed[1])
+    yield from ((ReadersOf(name), time_us) for name, time_us in new.differences(old))
+    yield from differences_in_reads(before.context, after.context)
 
 
 def _settings_that_judge(policy: Policy) -> object:

@@ -1,15 +1,14 @@
 """Whose reads may resolve or rank otherwise after a change of grants, views, paths or shares.
 
-Only what bears on sensitive data counts. The context does not say who used a path or a view, so a
-change to one of those reaches everybody.
+Only what bears on sensitive data counts.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache, cached_property
 from typing import TypeVar
 
 from pipeline.catalog.context import MEMBERSHIP_KINDS, Context
+from pipeline.catalog.derived import ContextPart, changed_keys, derived
 from pipeline.catalog.grants import (
     GRANT_KINDS,
     READ_VOLUME,
@@ -19,21 +18,22 @@ from pipeline.catalog.grants import (
     USE_SCHEMA,
     Grants,
 )
+from pipeline.catalog.indexes import by_subject, gathered
+from pipeline.catalog.membership import Members
 from pipeline.catalog.shares import Shares
 from pipeline.catalog.timeline import metastores_of
+from pipeline.checks.common.readers import ANY_SHARED, Reach, ReadersOf
 from pipeline.lineage.views import Views
 from pipeline.model import names, spans
 from pipeline.model.facts import Kind
 from pipeline.model.names import EVERYONE
 from pipeline.model.spans import ALL_TIME, Spans
-from pipeline.model.times import ALWAYS
+from pipeline.model.times import ALWAYS, NEVER
 from pipeline.sensitivity.locations import Locations
-from pipeline.sensitivity.shared_tables import LISTING_KINDS, SHARE_KINDS, SharedTables
+from pipeline.sensitivity.shared_tables import SHARE_KINDS, SharedTables
 from pipeline.sensitivity.tables import Sensitivity
 
 K = TypeVar("K")
-# A principal, or EVERYONE, and the time from which they must be judged again.
-Reach = Iterator[tuple[str, int]]
 _USES = (USE_CATALOG, USE_SCHEMA)
 
 
@@ -46,16 +46,18 @@ def differences_in_reads(before: Context, after: Context) -> Reach:
         yield from find(old, new)
 
 
-class _Side:
+class _Side(ContextPart):
     """One of the two contexts, and which of its objects bear on sensitive reads."""
 
     def __init__(self, context: Context) -> None:
-        self.context = context
+        super().__init__(context)
         self.sensitivity = Sensitivity.of(context)
         self.views = Views.of(context)
         self.grants = Grants.of(context)
-        self.matters = cache(self._matters)
-        self.members = cache(lambda group: context.membership.within([group]))
+
+    @derived
+    def members(self, group: str) -> Members:
+        return self.context.membership.within([group])
 
     def is_sensitive(self, name: str) -> bool:
         return bool(self.sensitivity.holding(name))
@@ -77,9 +79,6 @@ class _Side:
                     found[key].append((grant.start_us, grant.end_us))
         return {key: spans.union(when) for key, when in found.items()}
 
-    def renamed(self, kind: Kind) -> list[str]:
-        return self.grants.renames.renamed(self.context.facts(kind))
-
     def exported(self, name: str) -> set[tuple[str, str]]:
         """Where snapshots list the object's grants, and which USE privileges they show."""
         listed = [fact for fact in self.grants.about("grant", name) if fact.is_snapshot]
@@ -99,51 +98,61 @@ class _Side:
         """Whether the grants of the object, or of some in it, may be known in full."""
         return names.is_container(name) or any(map(self.exported, names.with_parents(name)))
 
-    @cached_property
-    def _with_containers(self) -> set[str]:
-        sensitivity = self.sensitivity
-        found = {name for copies in sensitivity.copies for name in copies}
-        for view in filter(self.is_guarded, self.views.when):
-            found.update((view, *self.views.beneath(view)))
-        return {above for name in found for above in names.with_parents(name)}
-
-    def _matters(self, name: str) -> bool:
+    def matters(self, name: str) -> bool:
         """Whether the grants on a securable bear on any read of sensitive data."""
-        if name in self._with_containers or self.is_sensitive(name):
+        if self.is_sensitive(name) or name in self._under_guarded_views():
             return True
-        return names.is_container(name) and any(
-            covering.reaches_inside(name, "", ALL_TIME) for covering in self.sensitivity.coverings
+        return names.is_container(name) and (
+            name in self._holding_copies()
+            or any(each.reaches_inside(name, "", ALL_TIME) for each in self.sensitivity.coverings)
         )
+
+    @derived
+    def _views(self) -> set[str]:
+        return set(self.views.when)
+
+    @gathered(_views)
+    def guarded_views(self, view: str) -> dict[str, object]:
+        """For each, all that is known of it, in each metastore."""
+        if not self.is_guarded(view):
+            return {}
+        every = {"": self.views, **self.views.by_metastore}
+        return {view: {at: (v.when.get(view), v.beneath(view)) for at, v in every.items()}}
+
+    @gathered(_views)
+    def _under_guarded_views(self, view: str) -> dict[str, bool]:
+        """Those views, what is beneath them, and the schemas and catalogs of all these."""
+        found = (view, *self.views.beneath(view)) if view in self.guarded_views() else ()
+        return {above: True for name in found for above in names.with_parents(name)}
+
+    @derived
+    def _holding_copies(self) -> set[str]:
+        schemas = {name.rpartition(".")[0] for each in self.sensitivity.copies for name in each}
+        return {above for name in schemas for above in names.with_parents(name)}
 
 
 def _changed(was: Mapping[K, Spans], now: Mapping[K, Spans]) -> Iterator[tuple[K, int]]:
-    for key in was.keys() | now.keys() if was != now else ():
-        if was.get(key, ()) != now.get(key, ()):
-            yield key, spans.first_difference(was.get(key, ()), now.get(key, ()))
+    for key in changed_keys(was, now):
+        yield key, spans.first_difference(was.get(key, ()), now.get(key, ()))
 
 
 def _of_views(old: _Side, new: _Side) -> Reach:
-    for metastore_id in {"", *old.views.by_metastore, *new.views.by_metastore}:
-        yield from _of_views_in(metastore_id, old, new)
-
-
-def _of_views_in(metastore_id: str, old: _Side, new: _Side) -> Reach:
-    was, now = old.views.inside(metastore_id), new.views.inside(metastore_id)
-    for view in was.when.keys() | now.when.keys() if was is not now else ():
-        if not (old.is_guarded(view) or new.is_guarded(view)):
-            continue
-        is_same_kind = was.is_anonymising(view) == now.is_anonymising(view)
-        first_us = spans.first_difference(was.when.get(view, ()), now.when.get(view, ()))
-        yield EVERYONE, first_us if is_same_kind else ALWAYS
-        yield from ((EVERYONE, at) for _, at in _changed(was.beneath(view), now.beneath(view)))
+    for view in changed_keys(old.guarded_views(), new.guarded_views()):
+        for metastore_id in {"", *old.views.by_metastore, *new.views.by_metastore}:
+            was, now = old.views.inside(metastore_id), new.views.inside(metastore_id)
+            first_us = spans.first_difference(was.when.get(view, ()), now.when.get(view, ()))
+            is_same_kind = was.is_anonymising(view) == now.is_anonymising(view)
+            yield ReadersOf(view), first_us if is_same_kind else ALWAYS
+            for _, time_us in _changed(was.beneath(view), now.beneath(view)):
+                yield ReadersOf(view), time_us
 
 
 def _of_paths(old: _Side, new: _Side) -> Reach:
     was, now = Locations.of(old.context), Locations.of(new.context)
-    for folder in was.stored.keys() | now.stored.keys() if was is not now else ():
-        for name, time_us in _changed(was.stored.get(folder, {}), now.stored.get(folder, {})):
+    for folder in now.changed_folders(was):
+        for name, time_us in _changed(was.stored_at(folder), now.stored_at(folder)):
             if new.is_sensitive(name) or old.is_sensitive(name):
-                yield EVERYONE, time_us
+                yield ReadersOf(folder), time_us
 
 
 def _of_shares(old: _Side, new: _Side) -> Reach:
@@ -161,19 +170,9 @@ def _of_shares(old: _Side, new: _Side) -> Reach:
             shorts = {short for short, held in now.contents.items() if share in dict(held)}
             if may_be_sensitive(shorts):
                 for _, at in _changed(_held(old, kind, share), _held(new, kind, share)):
-                    yield EVERYONE, at
-    has_new_lists = any(
-        fact.is_snapshot
-        for kind in LISTING_KINDS
-        for name in new.context.changed_objects(kind, old.context)
-        for fact in {*new.context.about(kind, name)} ^ {*old.context.about(kind, name)}
-    )
-    if has_new_lists and may_be_sensitive(
-        short
-        for short in was.known.keys() | now.known.keys()
-        if was.known.get(short) != now.known.get(short)
-    ):
-        yield EVERYONE, ALWAYS
+                    yield ReadersOf(ANY_SHARED), at
+    if may_be_sensitive(changed_keys(was.known, now.known)):
+        yield ReadersOf(ANY_SHARED), ALWAYS
 
 
 def _of_recipients(old: _Side, new: _Side) -> Reach:
@@ -193,19 +192,21 @@ def _held(side: _Side, kind: Kind, share: str) -> dict[tuple[str, str], Spans]:
 
 def _of_grants(old: _Side, new: _Side) -> Reach:
     changed = {n for kind in GRANT_KINDS for n in new.context.changed_objects(kind, old.context)}
-    was, now = old.grants.renames, new.grants.renames
-    changed |= {s.name for name in changed for named in now.name_histories(name) for s in named}
-    if was.stated != now.stated:
-        changed |= {n for side in (old, new) for k in GRANT_KINDS for n in side.renamed(k)}
+    histories = new.grants.name_histories
+    changed |= {span.name for name in changed for named in histories(name) for span in named}
     since: dict[str, int] = {}
-    for name in filter(new.matters, changed):
+    for name in filter(new.matters, changed | new.grants.renamed_otherwise(old.grants)):
         if old.exported(name) != new.exported(name):
-            yield EVERYONE, ALWAYS
-            return
+            yield ReadersOf(name), ALWAYS
+            continue
         for (grantee, _, _), time_us in _changed(old.held_on(name), new.held_on(name)):
-            since[grantee] = min(time_us, since.get(grantee, time_us))
-            if new.is_listed(name) and (old.unlisted_in(grantee) or new.unlisted_in(grantee)):
-                yield EVERYONE, time_us
+            is_open = any(EVERYONE in side.members(grantee) for side in (old, new))
+            if is_open or (
+                new.is_listed(name) and (old.unlisted_in(grantee) or new.unlisted_in(grantee))
+            ):
+                yield ReadersOf(name), time_us
+            else:
+                since[grantee] = min(time_us, since.get(grantee, time_us))
     for grantee, time_us in since.items():
         yield from ((member, time_us) for member in {*old.members(grantee), *new.members(grantee)})
 
@@ -213,24 +214,19 @@ def _of_grants(old: _Side, new: _Side) -> Reach:
 def _of_groups(old: _Side, new: _Side) -> Reach:
     before, after = old.context, new.context
     changed = {name for kind in MEMBERSHIP_KINDS for name in after.changed_objects(kind, before)}
-    was, now = before.declared_groups, after.declared_groups
-    changed |= {group for group in was.keys() | now.keys() if was.get(group) != now.get(group)}
-    changed |= {f.object for f in before.membership.blank_lists ^ after.membership.blank_lists}
-    if not changed:
-        return
-    above = {*before.membership.containing(changed), *after.membership.containing(changed)}
-    held: defaultdict[str, set[str]] = defaultdict(set)
-    for kind in GRANT_KINDS:
-        for fact in after.every(kind):
-            if fact.subject in above:
-                held[fact.subject].add(fact.object)
-    histories = new.grants.renames.name_histories
-    for grantee, securables in held.items():
-        named = {s.name for n in securables for past in histories(n) for s in past}
-        if bearing := list(filter(new.matters, named)):
-            yield from _changed(old.members(grantee), new.members(grantee))
-            if any(map(new.is_listed, bearing)):
-                yield (
-                    EVERYONE,
-                    spans.first_difference(old.unlisted_in(grantee), new.unlisted_in(grantee)),
-                )
+    changed |= after.membership.restated(before.membership)
+    histories = new.grants.name_histories
+    for grantee in {*before.membership.containing(changed), *after.membership.containing(changed)}:
+        members = list(_changed(old.members(grantee), new.members(grantee)))
+        unlisted_us = spans.first_difference(old.unlisted_in(grantee), new.unlisted_in(grantee))
+        if not members and unlisted_us == NEVER:
+            continue
+        held = (name for kind in GRANT_KINDS for name in by_subject(after, kind).get(grantee, ()))
+        named = (span.name for name in held for past in histories(name) for span in past)
+        for name in filter(new.matters, named):
+            yield from members
+            members = []
+            if unlisted_us == NEVER:
+                break
+            if new.is_listed(name):
+                yield ReadersOf(name), unlisted_us

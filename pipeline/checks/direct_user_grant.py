@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from pipeline.catalog.context import Context
 from pipeline.checks.common import check, hidden_changes
-from pipeline.checks.common.check import Check, Gap
-from pipeline.checks.common.conditions import conditions
+from pipeline.checks.common.check import Check, Gap, InParts
+from pipeline.checks.common.conditions import conditions, securables
 from pipeline.coverage.events import Coverage
 from pipeline.model.cases import Case
 
 NAME = "direct_user_grant"
 
 
-def find(context: Context) -> Iterator[Case]:
-    for grant in conditions(context, {"grant": ["person"]}):
+def find(context: Context, name: str) -> Iterator[Case]:
+    for grant in conditions(context, name, {"grant": ["person"]}):
         yield grant.case(
             NAME,
             f"{grant.subject} {'holds' if grant.is_open else 'held'} {', '.join(grant.privileges)} "
@@ -26,4 +26,4 @@ def gap(coverage: Coverage, context: Context) -> Gap | None:
     return check.no_grants(context) or hidden_changes.grants(coverage, context)
 
 
-CHECK = Check(NAME, "medium", gap, on_context=find)
+CHECK = Check(NAME, "medium", gap, on_context=InParts({securables: find}))

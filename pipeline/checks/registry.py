@@ -12,7 +12,7 @@ import polars as pl
 from pipeline.catalog.context import Context
 from pipeline.checks import admin_granted, custom, source_silent
 from pipeline.checks.common.activity import SHARED_NEEDS, Activity
-from pipeline.checks.common.check import Check
+from pipeline.checks.common.check import Check, FindInPart, InParts, Split
 from pipeline.checks.common.failures import CheckFailure, attempt, judge_isolated
 from pipeline.checks.common.history import History
 from pipeline.checks.common.pipelines import PipelineState
@@ -93,10 +93,28 @@ def judge_history(check: str, history: History) -> Judged:
     return judged
 
 
-def judge_context(context: Context) -> Judged:
-    """All cases that rest on facts alone."""
-    checks = {name: check.on_context for name, check in CHECKS.items() if check.on_context}
-    return _judge_whole(checks, context, context.policy)
+def checks_by_split(policy: Policy) -> dict[Split, dict[str, FindInPart]]:
+    """The enabled checks on facts. One that is not `InParts` is a single part."""
+    found: dict[Split, dict[str, FindInPart]] = {}
+    for name, check in CHECKS.items():
+        if (find := check.on_context) and policy.settings_of(name).enabled:
+            for split, in_part in (
+                find if isinstance(find, InParts) else _whole(find)
+            ).finds.items():
+                found.setdefault(split, {})[name] = in_part
+    return found
+
+
+def _whole(find: Callable[[Context], Iterable[Case]]) -> InParts:
+    return InParts({lambda _: {""}: lambda context, _: find(context)})
+
+
+def judge_part(checks: Mapping[str, FindInPart], context: Context, part: str) -> Judged:
+    """The cases of one part that rest on facts alone."""
+    judged = Judged([], [], [])
+    for name, find in checks.items():
+        _add(judged, attempt(name, partial(_all, partial(find, context), part)))
+    return judged
 
 
 def judge_runs(pipeline: PipelineState) -> Judged:
@@ -111,12 +129,15 @@ def _judge_whole(
     judged = Judged([], [], [])
     for name, find in checks.items():
         if policy.settings_of(name).enabled:
-            found = attempt(name, partial(_all, find, subject))
-            if isinstance(found, CheckFailure):
-                judged.failures.append(found)
-            else:
-                judged.cases.extend(filter(_is_finding, found))
+            _add(judged, attempt(name, partial(_all, find, subject)))
     return judged
+
+
+def _add(judged: Judged, found: list[Case] | CheckFailure) -> None:
+    if isinstance(found, CheckFailure):
+        judged.failures.append(found)
+    else:
+        judged.cases.extend(filter(_is_finding, found))
 
 
 def _is_finding(case: Case) -> bool:

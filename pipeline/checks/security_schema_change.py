@@ -114,7 +114,8 @@ def _changes(activity: Activity, protections: pl.DataFrame) -> pl.DataFrame:
 
 def _roles(changes: pl.DataFrame, activity: Activity) -> pl.Series:
     """For each event that changes a function, what that function then protected data as."""
-    roles = pl.repeat(None, changes.height, dtype=pl.String, eager=True)
+    # Polars' `unique` by group keeps the repeats of a long string that was assigned into a series.
+    roles: list[str | None] = [None] * changes.height
     protecting = activity.read_context.protecting_functions
     of_functions = changes.with_row_index().filter(
         pl.col("action").is_in(FUNCTION_CHANGES),
@@ -130,7 +131,7 @@ def _roles(changes: pl.DataFrame, activity: Activity) -> pl.Series:
         }
         if held:
             roles[index] = " and ".join(sorted(held))
-    return roles
+    return pl.Series(roles, dtype=pl.String)
 
 
 def _guarded(policy: Policy, named: Iterable[str]) -> list[str]:

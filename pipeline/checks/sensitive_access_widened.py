@@ -1,34 +1,40 @@
 """More people came to be able to get at sensitive data: by a grant, as owner, or in a group."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator
 
 from pipeline.catalog.context import Context, PrincipalType
+from pipeline.catalog.derived import derived
 from pipeline.catalog.grants import OWNERSHIP, READ_VOLUME, Grant, Grants
+from pipeline.catalog.indexes import indexed
 from pipeline.catalog.timeline import MANAGE
 from pipeline.checks.common import check, hidden_changes
 from pipeline.checks.common.brief_access import PROTECTIONS
-from pipeline.checks.common.check import Check, Gap
-from pipeline.checks.common.conditions import Condition, conditions
+from pipeline.checks.common.check import Check, Gap, InParts
+from pipeline.checks.common.conditions import Condition, conditions, securables
 from pipeline.coverage.events import Coverage
 from pipeline.model import names, patterns, spans
 from pipeline.model.cases import EVIDENCE_IDS, Case
 from pipeline.model.facts import Fact, Kind
 from pipeline.model.times import ALWAYS, DAY_US, NEVER
+from pipeline.sensitivity.covering import Coverings
 from pipeline.sensitivity.tables import Sensitivity
 
 NAME = "sensitive_access_widened"
 _NOW = NEVER - 1
 # A function or a model may have a name that a rule matches, and holds no data.
 _HOLDING_DATA = ("catalog", "schema", "table", "volume", "")
+_TYPED: tuple[Kind, ...] = ("grant", "owner", "tag")
 
 
-def find(context: Context) -> Iterator[Case]:
-    sensitivity = Sensitivity.of(context)
-    if sensitivity.rules:
-        yield from _Widenings(context).cases()
-    yield from _joiners(context, sensitivity)
+def find_widenings(context: Context, name: str) -> Iterable[Case]:
+    return _Widenings(context).cases(name) if _may_be_sensitive(context, name) else ()
+
+
+def _may_be_sensitive(context: Context, name: str) -> bool:
+    return bool(context.policy.sensitive) and (
+        names.is_container(name) or Coverings(context).may_cover(name)
+    )
 
 
 class _Widenings:
@@ -42,8 +48,8 @@ class _Widenings:
         self._grants = Grants.of(context)
         self._sensitivity = Sensitivity.of(context)
 
-    def cases(self) -> Iterator[Case]:
-        for held in self._held():
+    def cases(self, name: str) -> Iterator[Case]:
+        for held in self._held(name):
             rules = (rule for rule in self._broken(held) if self._can_judge(rule, held))
             if broken := [self._sensitivity.rules[rule].name for rule in rules]:
                 verb = "holds" if held.is_open else "held"
@@ -57,16 +63,19 @@ class _Widenings:
                 )
 
     def has_unjudged(self) -> bool:
-        in_force = (held for held in self._held() if held.is_open)
+        named = (
+            name for name in securables(self._context) if _may_be_sensitive(self._context, name)
+        )
+        in_force = (held for name in named for held in self._held(name) if held.is_open)
         return not all(self._can_judge(r, held) for held in in_force for r in self._broken(held))
 
-    def _held(self) -> Iterator[Condition]:
+    def _held(self, name: str) -> Iterator[Condition]:
         shared: tuple[PrincipalType, ...] = ("group", "service_principal")
         holders: dict[Kind, tuple[PrincipalType, ...]] = {
             "grant": shared,
             "owner": (*shared, "person"),
         }
-        return conditions(self._context, holders, self._opens_data)
+        return conditions(self._context, name, holders, self._opens_data)
 
     def _can_judge(self, rule: int, held: Condition) -> bool:
         """Any person or service principal may be among members who were not exported."""
@@ -130,19 +139,19 @@ class _Widenings:
             for pattern in self._sensitivity.rules[rule].tables
         ) or any(
             rule in self._sensitivity.covering_at(name, held.metastore_id, _NOW)
-            for name in (held.object, *self._volumes_and_schemas.get(held.object, ()))
+            for kind in _TYPED
+            for name in (
+                held.object,
+                *_volumes_and_schemas(self._context, kind).get(held.object, ()),
+            )
         )
 
-    @cached_property
-    def _volumes_and_schemas(self) -> dict[str, set[str]]:
-        """The known ones, by each catalog and schema that holds them."""
-        kinds: tuple[Kind, ...] = ("grant", "owner", "tag")
-        found: defaultdict[str, set[str]] = defaultdict(set)
-        for fact in (fact for kind in kinds for fact in self._context.every(kind)):
-            if fact.object_type in ("volume", "schema"):
-                for parent in names.with_parents(fact.object)[1:]:
-                    found[parent].add(fact.object)
-        return found
+
+@indexed
+def _volumes_and_schemas(facts: tuple[Fact, ...]) -> dict[str, bool]:
+    """The known ones, by each catalog and schema that holds them."""
+    is_one = any(fact.object_type in ("volume", "schema") for fact in facts)
+    return dict.fromkeys(names.with_parents(facts[0].object)[1:], True) if is_one else {}
 
 
 def _is_new_in_a_listing(grant: Grant) -> bool:
@@ -150,16 +159,30 @@ def _is_new_in_a_listing(grant: Grant) -> bool:
     return grant.start_us != ALWAYS and bool(grant.shown_by and grant.shown_by.is_snapshot)
 
 
-def _joiners(context: Context, sensitivity: Sensitivity) -> Iterator[Case]:
-    watched = [*sensitivity.allowed, dict.fromkeys(context.policy.admin_groups, spans.ALL_TIME)]
-    joins: defaultdict[tuple[str, int], list[Fact]] = defaultdict(list)
-    for group, facts in context.facts("member").items():
+@indexed
+def _joins(facts: tuple[Fact, ...]) -> dict[str, list[Fact]]:
+    """By member, the events that add them to the group."""
+    found: defaultdict[str, list[Fact]] = defaultdict(list)
+    for fact in facts:
+        if fact.op == "add":
+            found[fact.subject].append(fact)
+    return found
+
+
+@derived
+def _joiners(context: Context) -> set[str]:
+    return set(_joins(context, "member"))
+
+
+def find_joins(context: Context, member: str) -> Iterator[Case]:
+    admins = dict.fromkeys(context.policy.admin_groups, spans.ALL_TIME)
+    watched = [*Sensitivity.of(context).allowed, admins]
+    by_day: defaultdict[int, list[Fact]] = defaultdict(list)
+    for group, facts in _joins(context, "member").get(member, {}).items():
         for fact in facts:
-            if fact.op == "add" and any(
-                spans.contains(groups.get(group, ()), fact.time_us) for groups in watched
-            ):
-                joins[fact.subject, fact.time_us // DAY_US].append(fact)
-    for (member, day), added in joins.items():
+            if any(spans.contains(groups.get(group, ()), fact.time_us) for groups in watched):
+                by_day[fact.time_us // DAY_US].append(fact)
+    for day, added in by_day.items():
         events = sorted({(fact.time_us, fact.event_id) for fact in added})
         groups = sorted({fact.object for fact in added})
         yield Case(
@@ -192,4 +215,6 @@ def _unjudged_for_want_of_members(context: Context) -> Gap | None:
     return gap if gap and _Widenings(context).has_unjudged() else None
 
 
-CHECK = Check(NAME, "high", gap, on_context=find)
+CHECK = Check(
+    NAME, "high", gap, on_context=InParts({securables: find_widenings, _joiners: find_joins})
+)

@@ -1,12 +1,12 @@
 """Sensitive data flowed to a table that someone outside the allowed groups may read."""
 
 from collections.abc import Iterator
-from functools import cache
 
 from pipeline.catalog.context import Context
+from pipeline.catalog.derived import derived
 from pipeline.catalog.grants import Grants
 from pipeline.checks.common import check
-from pipeline.checks.common.check import Check, Gap
+from pipeline.checks.common.check import Check, Gap, InParts
 from pipeline.coverage.events import Coverage
 from pipeline.coverage.exports import Export
 from pipeline.model import names, spans
@@ -14,6 +14,7 @@ from pipeline.model.cases import Case
 from pipeline.model.spans import Spans
 from pipeline.model.times import ALWAYS, NEVER, iso
 from pipeline.model.wording import first_few
+from pipeline.sensitivity.copies import CopyIndex
 from pipeline.sensitivity.tables import Sensitivity, path_details
 
 NAME = "sensitive_copy_exposed"
@@ -21,37 +22,53 @@ _NOW = NEVER - 1
 _GRANTEES_NAMED = 20
 
 
-def find(context: Context) -> Iterator[Case]:
+def find(context: Context, name: str) -> Iterator[Case]:
+    sensitivity = Sensitivity.of(context)
+    exposures = [
+        (rule, grantee, when, where)
+        for rule, copies in enumerate(sensitivity.copies)
+        if name in copies
+        for grantee, granted, where in _readers(context, name)
+        # A table that the rule itself covers is `sensitive_access_widened`'s to watch.
+        if rule not in sensitivity.covering_at(name, where, _NOW)
+        and (when := spans.intersection(granted, sensitivity.when_copied(rule, name, where)))
+        and _lets_outsiders_read(sensitivity, rule, grantee, name, where)
+    ]
+    if exposures:
+        yield _case(context, name, exposures)
+
+
+def _lets_outsiders_read(
+    sensitivity: Sensitivity, rule: int, grantee: str, name: str, where: str
+) -> bool:
+    context = sensitivity.context
+    if sensitivity.allowances.is_open_to_some(rule, name):
+        is_exposed = not all(
+            spans.contains(sensitivity.when_allowed_on_copy(rule, each, name, where), _NOW)
+            for each in _outsiders(context, rule, grantee)
+        )
+    else:
+        is_exposed = _has_outsiders(context, rule, grantee)
+    return is_exposed and not sensitivity.may_read(rule, grantee, name, where, _NOW)
+
+
+@derived
+def _has_outsiders(context: Context, rule: int, grantee: str) -> bool:
+    """One more outsider in a group changes nothing about the copies that it may read."""
+    return bool(_outsiders(context, rule, grantee))
+
+
+@derived
+def _outsiders(context: Context, rule: int, grantee: str) -> list[str]:
+    """A group whose members we do not know may hold anyone."""
     sensitivity, membership = Sensitivity.of(context), context.membership
-
-    @cache
-    def outsiders(rule: int, grantee: str) -> list[str]:
-        """A group whose members we do not know may hold anyone."""
-        if sensitivity.is_allowed(rule, grantee, _NOW):
-            return []
-        return [
-            name
-            for name in membership.members_at(grantee, _NOW)
-            if membership.is_reader(name) and not sensitivity.is_allowed(rule, name, _NOW)
-        ]
-
-    for name in sorted(_copies(context)):
-        exposures = [
-            (rule, grantee, when, where)
-            for rule, copies in enumerate(sensitivity.copies)
-            if name in copies
-            for grantee, granted, where in _readers(context, name)
-            # A table that the rule itself covers is `sensitive_access_widened`'s to watch.
-            if rule not in sensitivity.covering_at(name, where, _NOW)
-            and (when := spans.intersection(granted, sensitivity.when_copied(rule, name, where)))
-            and not all(
-                spans.contains(sensitivity.when_allowed_on_copy(rule, each, name, where), _NOW)
-                for each in outsiders(rule, grantee)
-            )
-            and not sensitivity.may_read(rule, grantee, name, where, _NOW)
-        ]
-        if exposures:
-            yield _case(context, name, exposures)
+    if sensitivity.is_allowed(rule, grantee, _NOW):
+        return []
+    return [
+        name
+        for name in membership.members_at(grantee, _NOW)
+        if membership.is_reader(name) and not sensitivity.is_allowed(rule, name, _NOW)
+    ]
 
 
 def _readers(context: Context, name: str) -> Iterator[tuple[str, Spans, str]]:
@@ -139,8 +156,9 @@ def _without_grants(context: Context) -> list[str]:
     )
 
 
+@derived
 def _copies(context: Context) -> set[str]:
-    return {name for copies in Sensitivity.of(context).copies for name in copies}
+    return set(CopyIndex(context).names(""))
 
 
-CHECK = Check(NAME, "high", gap, on_context=find)
+CHECK = Check(NAME, "high", gap, on_context=InParts({_copies: find}))

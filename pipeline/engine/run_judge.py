@@ -5,13 +5,14 @@ success before it, and a reading of the clock affects the time since each pipeli
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import polars as pl
 
 from pipeline.catalog.context import Context
+from pipeline.catalog.watcher import Watcher
 from pipeline.checks import pipeline_overdue
 from pipeline.checks.common.failures import CheckFailure
 from pipeline.checks.common.pipelines import PipelineState
@@ -92,10 +93,14 @@ class _Judged:
 class RunJudge:
     """Keeps every pipeline's cases up to date. Changes gather until `settle` returns them."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(
+        self, context: Context, also_read: Callable[[Context, Case], None] = lambda *_: None
+    ) -> None:
+        """A case is given again when what `also_read` asks about it changes, such as its owner."""
         self.first_us = NEVER
+        self._also_read = also_read
+        self._watcher: Watcher[str] = Watcher(context)
         self._context, self._clock = context, Clock.of(context)
-        self._downstream = Downstream(context)
         self._reports: dict[str, pl.DataFrame] = {}
         # Those with a run. Another has only said that it streams.
         self._have_run: set[str] = set()
@@ -107,7 +112,9 @@ class RunJudge:
         self._loud_days: defaultdict[str, set[int]] = defaultdict(set)
         self._reached: set[str] = set()
         self._is_loaded_loud = self._is_live_loud = self._is_edited = False
-        self._must_retell = True
+        self._has_new_context = True
+        # The pipelines whose cases may read otherwise, though their runs are judged the same.
+        self._retold: set[str] = set()
 
     @property
     def next_due_us(self) -> int:
@@ -135,10 +142,12 @@ class RunJudge:
 
     def use_context(self, context: Context, *, is_quiet: bool) -> None:
         before, self._context = self._context, context
-        was, self._clock = self._clock, Clock.of(context)
-        self._must_retell = True
-        if not self._downstream.holds_for(context):
-            self._downstream = Downstream(context)
+        was = self._clock
+        if context.changed_objects("clock", before):
+            self._clock = Clock.of(context)
+        self._has_new_context = True
+        if not self._watcher.move_to(context):
+            self._retold.update(self._judged)
         self._is_loaded_loud |= not is_quiet and self._clock.loaded_us > was.loaded_us
         self._is_live_loud |= not is_quiet and self._clock.live_us > was.live_us
         is_edited = _judging(context) != _judging(before)
@@ -149,21 +158,23 @@ class RunJudge:
         self._reached.update(id_ for id_, j in self._judged.items() if j.next_due_us < live_us)
 
     def settle(self) -> Iterator[Change]:
-        if not (self._touched or self._must_retell):
+        if not (self._touched or self._has_new_context):
             return
+        self._retold |= self._watcher.reached()
         waiting = sorted((self._touched.keys() | self._reached) & self._have_run)
         for reports in in_batches(self._reports[id_] for id_ in waiting):
             since = self._touched_since(reports)
             for trail in run_histories(reports):
                 yield self._judge(trail, since.get(trail.id, NEVER))
         yield from self._judge_the_absent()
-        for id_ in self._judged.keys() - {*waiting, *self._never_ran} if self._must_retell else ():
+        for id_ in (self._retold & self._judged.keys()) - {*waiting, *self._never_ran}:
             if cases := self._judged[id_].cases:
                 yield Change(self._told(id_, list(cases.values())), set(), set(), corrects=True)
         self._touched.clear()
         self._loud_days.clear()
         self._reached.clear()
-        self._is_loaded_loud = self._is_live_loud = self._is_edited = self._must_retell = False
+        self._is_loaded_loud = self._is_live_loud = self._is_edited = False
+        self._has_new_context, self._retold = False, set()
 
     def _touched_since(self, reports: pl.DataFrame) -> dict[str, int]:
         """The earliest time that any report gives for a run with news. An id may serve several."""
@@ -191,7 +202,7 @@ class RunJudge:
         for label in was - self._never_ran:
             yield Change([], set(self._judged.pop(label).cases), set(), corrects=True)
         for label in sorted(self._never_ran):
-            if self._must_retell or label not in was or self._absent_from_us != self.first_us:
+            if self._has_new_context or label not in was or self._absent_from_us != self.first_us:
                 yield self._judge(RunHistory(label, label, [], [], None), ALWAYS)
         self._absent_from_us = self.first_us
 
@@ -236,12 +247,20 @@ class RunJudge:
             for id_, case in found.items()
             if (is_timely if case.check == pipeline_overdue.NAME else case.day in days)
         }
-        cases = list((judged.cases if self._must_retell else found).values())
+        cases = list((judged.cases if trail.id in self._retold else found).values())
         return Change(self._told(trail.id, cases), gone, loud, corrects=self._is_edited)
 
     def _told(self, pipeline_id: str, cases: list[Case]) -> list[Case]:
-        terms, policy = self._judged[pipeline_id].terms, self._context.policy
-        return [with_pipeline_details(case, terms, policy, self._downstream) for case in cases]
+        terms, context = self._judged[pipeline_id].terms, self._context
+
+        def tell() -> list[Case]:
+            downstream = Downstream(context)
+            told = [with_pipeline_details(c, terms, context.policy, downstream) for c in cases]
+            for case in told:
+                self._also_read(context, case)
+            return told
+
+        return self._watcher.run(pipeline_id, tell)
 
 
 def _judging(context: Context) -> object:

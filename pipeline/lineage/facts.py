@@ -97,7 +97,7 @@ def names_leading_to(facts: pl.LazyFrame, names: Iterable[str]) -> list[str]:
     both = pl.concat([edges, back]).collect()
     seen: set[str] = set()
     stated = facts.filter(kind == "rename").select("object", "subject").collect().rows()
-    moves = Renames((Rename(UNDATED_US, *pair) for pair in stated if is_container(pair[0])), tuple)
+    moves = Renames(Rename(UNDATED_US, *pair) for pair in stated if is_container(pair[0]))
 
     ends = pl.concat([both["object"], both["subject"]])
     spellings = Spellings(ends.filter(ends.str.contains("://", literal=True)).unique())

@@ -10,6 +10,7 @@ A dataset goes by its latest name:
 
 from bisect import bisect_right
 from collections import defaultdict
+from functools import cache, partial
 
 import polars as pl
 
@@ -74,15 +75,16 @@ class Identities:
         )
         for name, other, _, time_us in aliases.filter(~is_plain).rows():
             self._aliases[name].append((time_us, other))
+        outside_renames = cache(partial(_names_outside_renames, links))
         self.renames = Renames(
             (
                 Rename(time_us, self._unaliased(old, time_us)[0], self._unaliased(new, time_us)[0])
                 for old, new, _, time_us in renames.rows()
             ),
-            lambda: _names_outside_renames(links),
+            lambda name: name in outside_renames(),
         )
         self._swaps = Swaps(self.renames, links, renamed, spelled)
-        known = _names_outside_renames(links) if self.renames.containers else set()
+        known = outside_renames() if self.renames.containers else set()
         moved = filter(self.renames.away_from, self.renames.renamed(sorted(filter(None, known))))
         names = (*self._aliases, *moved)
         involved = pl.DataFrame(

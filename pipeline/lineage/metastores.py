@@ -10,24 +10,22 @@ definitions go by keys, and so need know nothing of metastores. With one metasto
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from functools import partial
+from collections.abc import Collection, Iterable, Mapping
 from itertools import product
 from typing import Final
 
 import polars as pl
 
-from pipeline.catalog.context import Context
 from pipeline.lineage.walk import reachable
-from pipeline.model.facts import Fact, Kind
+from pipeline.model.facts import Kind
 from pipeline.model.names import fold_objects, is_container, with_parents
 
 # Stands for every metastore that nothing names.
 ANY_OTHER: Final = "\0"
 # The `value` of an alias that may be of either of two tables, and so must not join them.
 UNSURE: Final = "unsure"
-_LINKING: tuple[Kind, ...] = ("flow", "alias", "rename")
-PLACED_KINDS: tuple[Kind, ...] = (*_LINKING, "definition", "storage")
+LINKING_KINDS: tuple[Kind, ...] = ("flow", "alias", "rename")
+PLACED_KINDS: tuple[Kind, ...] = (*LINKING_KINDS, "definition", "storage")
 # The last in ASCII, so the first metastore's tables come first and folding keys stays quick.
 _MARK = "\x7f"
 _PREFIX = re.compile(rf"^{_MARK}([0-9]{{1,6}}){_MARK}")
@@ -38,6 +36,10 @@ Statement = tuple[str, str, str, str]
 
 def name_of(key: str) -> str:
     return _PREFIX.sub("", key) if key.startswith(_MARK) else key
+
+
+def in_order(metastores: Iterable[str]) -> list[str]:
+    return sorted(metastores, key=lambda each: (each == ANY_OTHER, each))
 
 
 def names_of(keys: pl.Series) -> pl.Series:
@@ -52,24 +54,13 @@ class Placement:
     ) -> None:
         self._everywhere = set(everywhere)
         named = {metastore for *_, metastore in statements if metastore} | self._everywhere
-        self.metastores = sorted(named, key=lambda each: (each == ANY_OTHER, each))
+        self.metastores = in_order(named)
         self._stated: defaultdict[str, set[str]] = defaultdict(set)
         for _, *ends, metastore in statements:
-            for name in filter(_is_table, ends) if metastore else ():
+            for name in filter(is_table, ends) if metastore else ():
                 self._stated[name].add(metastore)
         self._has_containers = any(map(is_container, self._stated))
-        joined: defaultdict[str, list[str]] = defaultdict(list)
-        for kind, source, target, metastore in statements:
-            is_joining = not metastore and _is_table(source) and _is_table(target)
-            if is_joining and (kind == "rename" or (self._homes(source) and self._homes(target))):
-                joined[source].append(target)
-                joined[target].append(source)
-        # A table that such a link joins to one in a metastore is in that metastore too.
-        self._implied: defaultdict[str, set[str]] = defaultdict(set)
-        for metastore in self.metastores:
-            start = [name for name in joined if metastore in self._homes(name)]
-            for name in reachable(start, joined.__getitem__):
-                self._implied[name].add(metastore)
+        self._implied = self._find_implied(each for each in statements if not each[3])
 
     @property
     def is_split(self) -> bool:
@@ -112,17 +103,35 @@ class Placement:
 
     def _homes(self, name: str) -> set[str]:
         """Where links put the table. The rename of a schema puts all that it holds there."""
-        own = self._stated.get(name, set())
-        if own or not (self._has_containers and _is_table(name)):
+        own = self._stated_in(name)
+        if own or not (self._has_containers and is_table(name)):
             return own
-        return own.union(*(self._stated.get(parent, ()) for parent in with_parents(name)))
+        return own.union(*(self._stated_in(parent) for parent in with_parents(name)))
 
     def _places(self, name: str) -> set[str]:
         places = self._homes(name).union(self._implied.get(name, ()))
         return places and places | self._everywhere
 
+    def _stated_in(self, name: str) -> set[str]:
+        return self._stated.get(name, set())
 
-def _is_table(name: str) -> bool:
+    def _find_implied(self, unplaced: Iterable[Statement]) -> Mapping[str, set[str]]:
+        """A table that a link without a metastore joins to one in a metastore is there too."""
+        joined: defaultdict[str, list[str]] = defaultdict(list)
+        for kind, source, target, _ in unplaced:
+            is_joining = is_table(source) and is_table(target)
+            if is_joining and (kind == "rename" or (self._homes(source) and self._homes(target))):
+                joined[source].append(target)
+                joined[target].append(source)
+        implied: defaultdict[str, set[str]] = defaultdict(set)
+        for metastore in self.metastores:
+            start = [name for name in joined if metastore in self._homes(name)]
+            for name in reachable(start, joined.__getitem__):
+                implied[name].add(metastore)
+        return implied
+
+
+def is_table(name: str) -> bool:
     return bool(name) and "://" not in name
 
 
@@ -166,43 +175,3 @@ def placed_links(
         for end in [pl.col(name)]
     )
     return pl.concat([placed, repeated.drop("source_key", "target_key")]), placement
-
-
-def metastores_in(context: Context, also: tuple[Kind, ...] = ()) -> list[str]:
-    """Those named by lineage, lists of tables and these kinds of fact, if lineage names any."""
-
-    def named(kinds: Iterable[Kind]) -> set[str]:
-        return {fact.metastore_id for kind in kinds for fact in context.every(kind)} - {""}
-
-    def find() -> list[str]:
-        linked = named(_LINKING)
-        return sorted(linked and linked | named(("storage", *also)))
-
-    return context.cached(f"metastores in {also}", find, (*PLACED_KINDS, *also))
-
-
-def placed_context(context: Context, metastores: Collection[str]) -> tuple[Context, Placement]:
-    """The context's lineage between keys. What names no metastore holds in each of these."""
-    if not metastores:
-        return context, Placement()
-    statements = {_statement(fact) for kind in PLACED_KINDS for fact in context.every(kind)}
-    placement = Placement(statements, metastores)
-    if not placement.is_split:
-        return context, placement
-    ends = {each: placement.ends(*each) for each in statements}
-    placed = partial(_placed, ends)
-    facts = (new for kind in PLACED_KINDS for fact in context.every(kind) for new in placed(fact))
-    return Context(context.policy).extended(facts), placement
-
-
-def _statement(fact: Fact) -> Statement:
-    return fact.kind, fact.object, fact.subject if fact.kind in _LINKING else "", fact.metastore_id
-
-
-def _placed(ends: dict[Statement, list[tuple[str, str]]], fact: Fact) -> Iterator[Fact]:
-    pairs = ends[_statement(fact)]
-    if fact.kind == "alias" and len(pairs) > 1:
-        fact = fact._replace(value=UNSURE)
-    for source, target in pairs:
-        is_same = source == fact.object and target in ("", fact.subject)
-        yield fact if is_same else fact._replace(object=source, subject=target or fact.subject)

@@ -32,6 +32,11 @@ def folder_of(path: str) -> str:
     return f"{scheme}://{host}/{key}".rstrip("/") + "/"
 
 
+def bucket_of(name: str) -> str:
+    """The root of a path, or "" for any other name. No spelling bears on one in another bucket."""
+    return "/".join(folder_of(name).split("/", 3)[:3]) if _PATH.match(name) else ""
+
+
 def dataset_folder(path: str) -> str:
     """As `folder_of`, without the partitions, part files and globs at the end."""
     scheme, _, rest = folder_of(path)[:-1].partition("://")

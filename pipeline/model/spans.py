@@ -1,6 +1,7 @@
 """Sets of time, as sorted lists of half-open spans that do not touch."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from pipeline.model.times import ALWAYS, NEVER
 
@@ -61,3 +62,9 @@ def united(by_name: Iterable[Mapping[str, Spans]]) -> dict[str, Spans]:
         for name, when in each.items():
             found[name] = union(found.get(name, ()) + when)
     return found
+
+
+def united_values(by_any: Mapping[Any, Spans]) -> Spans:
+    if len(by_any) == 1:
+        return next(iter(by_any.values()))
+    return union(span for when in by_any.values() for span in when)

@@ -1,11 +1,13 @@
 """Who may read sensitive data: those whom a rule lists, and the service principal that owns it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 
-from pipeline.catalog.context import MEMBERSHIP_KINDS, Context
+from pipeline.catalog.context import Context
+from pipeline.catalog.derived import ContextPart, changed_keys, derived, derived_mapping
 from pipeline.catalog.grants import Grants
+from pipeline.catalog.indexes import by_subject
 from pipeline.catalog.membership import Members
 from pipeline.catalog.timeline import metastores_of
 from pipeline.lineage.metastores import ANY_OTHER
@@ -14,7 +16,7 @@ from pipeline.model.spans import ALL_TIME, Spans
 from pipeline.model.times import ALWAYS
 
 
-class Allowances:
+class Allowances(ContextPart):
     """The allowed readers in one context. A rule is known by its index in the policy.
 
     Owning allows a service principal that one table or volume, under every rule. Owning a schema or
@@ -23,52 +25,43 @@ class Allowances:
     """
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        super().__init__(context)
         self._rules = context.policy.sensitive
-        self.is_service = cache(lambda name: context.type_of(name) == "service_principal")
 
-    @cached_property
+    def is_service(self, name: str) -> bool:
+        return self.context.type_of(name) == "service_principal"
+
+    @property
+    @derived
     def principals(self) -> list[frozenset[str]]:
         """For each rule, its `allowed_principals` by the names that events and grants use."""
-        resolved = self._context.display_names.resolved
+        resolved = self.context.display_names.resolved
         return [
             frozenset(filter(self.can_be_service, map(resolved, rule.allowed_principals)))
             for rule in self._rules
         ]
 
     @cached_property
-    def listed(self) -> list[Members]:
+    def listed(self) -> list[Mapping[str, Spans]]:
         """For each rule, its principals, its groups and all that is in them, with the times."""
-
-        def find() -> list[Members]:
-            within = self._context.membership.within
-            return [
-                within(rule.allowed_groups) | dict.fromkeys(principals, ALL_TIME)
-                for rule, principals in zip(self._rules, self.principals, strict=True)
-            ]
-
-        return self._context.cached("allowed", find, MEMBERSHIP_KINDS)
+        return [self._listed(rule) for rule in range(len(self._rules))]
 
     @cached_property
-    def on_copies(self) -> list[list[tuple[Callable[[str], bool], Members]]]:
+    def on_copies(self) -> list[list[tuple[Callable[[str], bool], Mapping[str, Spans]]]]:
         """For each entry of each rule's `allowed_on_copies`, a test of a copy and who may read."""
-        resolved, within = self._context.display_names.resolved, self._context.membership.within
-        return self._context.cached(
-            "allowed on copies",
-            lambda: [
-                [
-                    (patterns.any_of(copies), within([resolved(reader)]))
-                    for reader, copies in rule.allowed_on_copies.items()
-                ]
-                for rule in self._rules
-            ],
-            MEMBERSHIP_KINDS,
-        )
+        return [
+            [
+                (self._test_of(tuple(copies)), self._standing_for(reader))
+                for reader, copies in rule.allowed_on_copies.items()
+            ]
+            for rule in self._rules
+        ]
 
-    @cached_property
+    @property
+    @derived
     def without_members(self) -> dict[int, list[str]]:
         """Each rule that cannot tell who is outside it, with the groups whose export was blank."""
-        left_out = self._context.membership.left_out
+        left_out = self.context.membership.left_out
         found = {number: left_out(rule.allowed_groups) for number, rule in enumerate(self._rules)}
         return {
             rule: groups
@@ -78,11 +71,15 @@ class Allowances:
 
     def can_be_service(self, name: str) -> bool:
         """Some exports give a service principal's name in place of its id."""
-        return self.is_service(name) or not self._context.is_taken(name)
+        return self.is_service(name) or not self.context.is_taken(name)
 
     def when_listed(self, rule: int, principal: str) -> Spans:
-        listed = self.listed[rule]
+        listed = self._listed(rule)
         return spans.union(listed.get(principal, ()) + listed.get(names.EVERYONE, ()))
+
+    def is_open_to_some(self, rule: int, name: str) -> bool:
+        """Whether the rule's `allowed_on_copies` names the copy."""
+        return any(is_listed(name) for is_listed, _ in self.on_copies[rule])
 
     def when_listed_for_copy(self, rule: int, principal: str, name: str) -> Spans:
         return spans.union(
@@ -119,9 +116,22 @@ class Allowances:
                     before._owners(name, metastore_id), self._owners(name, metastore_id)
                 )
 
+    @derived_mapping
+    def _listed(self, rule: int) -> Members:
+        groups = self.context.membership.within(self._rules[rule].allowed_groups)
+        return groups | dict.fromkeys(self.principals[rule], ALL_TIME)
+
+    @derived_mapping
+    def _standing_for(self, reader: str) -> Members:
+        return self.context.membership.within([self.context.display_names.resolved(reader)])
+
+    @derived
+    def _test_of(self, copies: tuple[str, ...]) -> Callable[[str], bool]:
+        return patterns.any_of(copies)
+
     @cached_property
     def _grants(self) -> Grants:
-        return Grants.of(self._context)
+        return Grants.of(self.context)
 
     def _owners(self, name: str, metastore_id: str) -> Members:
         found: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
@@ -132,27 +142,24 @@ class Allowances:
 
     def _with_other_owners(self, before: "Allowances") -> set[str]:
         """The names whose owning service principals may differ between the two contexts."""
-        old, new = before._context, self._context
+        old, new = before.context, self.context
         changed = new.changed_objects("owner", old)
         retyped = {
             name
             for name in new.changed_objects("principal", old) | new.changed_objects("member", old)
             if before.is_service(name) != self.is_service(name)
         }
-        if retyped:
-            changed |= {fact.object for fact in new.every("owner") if fact.subject in retyped}
+        changed.update(name for each in retyped for name in by_subject(new, "owner").get(each, ()))
         changed |= {
             span.name
             for name in changed
             for name_history in self._grants.name_histories(name)
             for span in name_history
         }
-        was, now = before._grants.renames, self._grants.renames
-        if was is not now and was.stated != now.stated:
-            changed |= {*was.renamed(new.facts("owner")), *now.renamed(new.facts("owner"))}
+        changed |= self._grants.renamed_otherwise(before._grants)
         return changed
 
 
-def _differences(was: Members, now: Members) -> Iterator[tuple[str, int]]:
-    for member in was.keys() | now.keys() if was != now else ():
+def _differences(was: Mapping[str, Spans], now: Mapping[str, Spans]) -> Iterator[tuple[str, int]]:
+    for member in changed_keys(was, now):
         yield member, spans.first_difference(was.get(member, ()), now.get(member, ()))

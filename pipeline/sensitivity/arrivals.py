@@ -38,12 +38,13 @@ class Nearest:
 
     def __init__(self) -> None:
         self._held: dict[tuple[DatasetColumn, bool], dict[Spans, Spans]] = {}
-        self.has_refused_a_group = False
+        # The datasets that have turned a group away.
+        self.crowded: set[str] = set()
 
     def admits(self, arrival: Arrival) -> bool:
         groups = self._held.setdefault(arrival.place, {})
         if arrival.sensitive not in groups and len(groups) >= _NEAREST_GROUPS:
-            self.has_refused_a_group = True
+            self.crowded.add(arrival.path[-1].dataset)
             return False
         before = groups.get(arrival.sensitive, ())
         groups[arrival.sensitive] = after = spans.added(before, arrival.when)

@@ -1,20 +1,22 @@
 """Finding the tables that have a column which the policy names on no exact table."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import polars as pl
 
 from pipeline.catalog.columns import stated_columns
 from pipeline.catalog.context import Context
+from pipeline.catalog.indexes import indexed
 from pipeline.lineage.facts import flow_step
 from pipeline.model import patterns
-from pipeline.model.facts import Kind
+from pipeline.model.facts import Fact, Kind
 from pipeline.policy.schema import Policy
+from pipeline.policy.sensitive import SensitiveRule
 
-_STATING: tuple[Kind, ...] = ("columns", "tag", "classification", "mask")
-# The facts that `known_columns` reads.
-COLUMN_KINDS: tuple[Kind, ...] = (*_STATING, "flow")
+# The facts that can show a table to have a column.
+COLUMN_KINDS: tuple[Kind, ...] = ("columns", "tag", "classification", "mask", "flow")
 
 
 def column_hint(policy: Policy) -> str | None:
@@ -32,7 +34,7 @@ def column_hint(policy: Policy) -> str | None:
 
 
 def shows_sought_columns(policy: Policy | None) -> pl.Expr:
-    """Selects the stored facts that `known_columns` needs, for a context that loads only some."""
+    """Selects the stored facts that `sought_columns` needs, for a context that loads only some."""
     if policy is None or (hint := column_hint(policy)) is None:
         return pl.lit(False)
     kind = pl.col("kind")
@@ -46,13 +48,22 @@ def shows_sought_columns(policy: Policy | None) -> pl.Expr:
     )
 
 
-def known_columns(context: Context) -> set[tuple[str, str]]:
-    """Each table and column that the context shows, among those that `column_hint` finds."""
-    if (text := column_hint(context.policy)) is None:
-        return set()
-    hint = re.compile(text)
-    stated = context.cached("stated columns", lambda: set(stated_columns(context, hint)), _STATING)
-    return stated | context.cached("flowing columns", lambda: _in_flows(context, hint), ("flow",))
+def sought_columns(context: Context, rule: SensitiveRule) -> dict[str, set[str]]:
+    """The tables that are known to have one of the rule's `sought_columns`, with those columns."""
+    found: defaultdict[str, set[str]] = defaultdict(set)
+    if rule.sought_columns and (hint := column_hint(context.policy)):
+        for kind in COLUMN_KINDS:
+            for table, column in _showing(context, kind, re.compile(hint), (*rule.sought_columns,)):
+                found[table].add(column)
+    return found
+
+
+@indexed
+def _showing(
+    facts: tuple[Fact, ...], hint: re.Pattern[str], sought: tuple[str, ...]
+) -> dict[tuple[str, str], bool]:
+    known = _in_flows(facts, hint) if facts[0].kind == "flow" else set(stated_columns(facts, hint))
+    return {each: True for pattern in sought if known for each in fitting(pattern, known)}
 
 
 def fitting(pattern: str, known: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
@@ -79,10 +90,10 @@ def _fitting_part(wanted: str, column: str, *, at_any_depth: bool) -> str | None
     return None
 
 
-def _in_flows(context: Context, hint: re.Pattern[str]) -> set[tuple[str, str]]:
+def _in_flows(flows: Iterable[Fact], hint: re.Pattern[str]) -> set[tuple[str, str]]:
     return {
         (table, column)
-        for fact in context.every("flow")
+        for fact in flows
         if hint.search(fact.value)
         for table, column in zip((fact.object, fact.subject), flow_step(fact).columns, strict=True)
         if column and column != "*" and hint.search(column)

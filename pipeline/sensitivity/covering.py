@@ -1,22 +1,27 @@
 """Which objects one sensitive rule covers, when, and for which reason. Copies are not included."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from functools import cache, cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from pipeline.catalog.context import Context
+from pipeline.catalog.derived import ContextPart, Keyed, changed_keys, derived, derived_mapping
+from pipeline.catalog.indexes import gathered, indexed
 from pipeline.catalog.tags import TAG_KINDS, Tags
 from pipeline.catalog.timeline import Holding
 from pipeline.lineage.metastores import ANY_OTHER
 from pipeline.model import names, patterns, spans
 from pipeline.model.facts import Fact, Kind
 from pipeline.model.spans import ALL_TIME, Spans
-from pipeline.model.times import ALWAYS, NEVER
+from pipeline.model.times import ALWAYS
 from pipeline.policy.schema import Policy
 from pipeline.policy.sensitive import SensitiveRule
-from pipeline.sensitivity.columns import COLUMN_KINDS, fitting, known_columns
+from pipeline.sensitivity.columns import COLUMN_KINDS, sought_columns
 from pipeline.sensitivity.paths import EVERY_COLUMN
+
+_CACHED_NAMES = 500_000
+_TAGGING: tuple[Kind, ...] = ("tag", "classification")
 
 
 def covering_kinds(policy: Policy) -> tuple[Kind, ...]:
@@ -57,48 +62,70 @@ class _Places:
         return best
 
 
-class Covering:
-    """One rule, applied to one context.
+class _Terms:
+    """What a rule says, ready to be applied."""
+
+    def __init__(self, rule: SensitiveRule, policy: Policy) -> None:
+        self.patterns = rule.table_patterns
+        self.is_named = patterns.any_of(self.patterns)
+        self.within = _Places(rule.within)
+        others = policy.sensitive if rule.fallback else ()
+        self.left_to_others = _Places(
+            p for other in others if set(rule.tags) <= set(other.tags) for p in other.within
+        )
+
+
+@derived
+def _terms(context: Context, number: int) -> _Terms:
+    return _Terms(context.policy.sensitive[number], context.policy)
+
+
+@lru_cache(65_536)
+def _is_among(sought: tuple[str, ...], tag: str, value: str) -> bool:
+    return bool(tag) and any(
+        patterns.matches(pattern, (f"{tag}={value}" if "=" in pattern else tag).lower())
+        for pattern in sought
+    )
+
+
+@indexed
+def _bearing(facts: tuple[Fact, ...], sought: tuple[str, ...]) -> dict[str, bool]:
+    """The names under which one of these tags is stated."""
+    is_borne = any(_is_among(sought, fact.subject, fact.value) for fact in facts)
+    return {facts[0].object: True} if is_borne else {}
+
+
+class Covering(ContextPart):
+    """One rule, given by its index in the policy, applied to one context.
 
     When a schema or catalog is renamed, what it holds is covered under all its names if the rule
     names any of them. Databricks' own schemas are never covered.
     """
 
-    def __init__(self, rule: SensitiveRule, context: Context) -> None:
-        self.rule = rule
-        self.tags = Tags.of(context)
+    def __init__(self, context: Context, number: int, tags: Tags | None = None) -> None:
+        super().__init__(context, number)
+        self.rule = context.policy.sensitive[number]
+        self.tags = tags or Tags.of(context)
         self._renames = self.tags.renames
-        self._patterns = rule.table_patterns
-        self._is_named = patterns.any_of(self._patterns)
-        self._within = _Places(rule.within)
-        others = context.policy.sensitive if rule.fallback else ()
-        self._left_to_others = _Places(
-            p for other in others if set(rule.tags) <= set(other.tags) for p in other.within
-        )
-        self.is_its_tag = cache(self._is_its_tag)
-        # The tables that are known to have one of the rule's `sought_columns`, with those columns.
-        self.with_columns: dict[str, set[str]] = {}
-        known = known_columns(context) if rule.sought_columns else ()
-        for table, column in (found for p in rule.sought_columns for found in fitting(p, known)):
-            if self._may_hold(table):
-                self.with_columns.setdefault(table, set()).add(column)
+        self._terms = _terms(context, number)
+        self._sought_tags = tuple(self.rule.tags)
 
     @cached_property
-    def tagged(self) -> dict[str, dict[str, tuple[Fact, ...]]]:
+    def with_columns(self) -> Keyed[str, set[str]]:
+        """The tables that are known to have one of the rule's `sought_columns`, with those."""
+        return self._with_columns()
+
+    @cached_property
+    def tagged(self) -> Keyed[str, Mapping[str, tuple[Fact, ...]]]:
         """Table, schema or catalog -> it, or its columns, that ever bore the tag -> their facts."""
-        found: dict[str, dict[str, tuple[Fact, ...]]] = {}
-        for name in self.tags.names if self.rule.tags else ():
-            facts = self.tags.about(name)
-            # A column's tag makes its table sensitive.
-            is_tagged = any(self.is_its_tag(fact.subject, fact.value) for fact in facts)
-            if is_tagged and self._may_hold(bearer := names.table_of(name)):
-                found.setdefault(bearer, {})[name] = facts
-        return found
+        return self._tagged()
+
+    def is_its_tag(self, tag: str, value: str) -> bool:
+        return _is_among(self._sought_tags, tag, value)
 
     def when(self, name: str, metastore_id: str = "") -> Spans:
         """When the rule covers whatever had this name."""
-        bearers = self.tagged.keys() & names.with_parents(name) if self.tagged else ()
-        tagged = self._when_tagged(bearers, metastore_id) if bearers else ()
+        tagged = self._when_tagged(names.with_parents(name), metastore_id) if self.tagged else ()
         if not self._renames.cuts(name):
             when = ALL_TIME if self._is_stated(name) else tagged
             return when if when and self._is_within([name]) else ()
@@ -115,14 +142,10 @@ class Covering:
         if not self._may_hold(container):
             return False
         for name in self._names_of(container, during):
-            inside = [p for p in self._patterns if patterns.can_match_inside(p, name)]
-            if name in self._with_columns_inside or any("*" in p or self.when(p) for p in inside):
+            inside = [p for p in self._terms.patterns if patterns.can_match_inside(p, name)]
+            if name in self._with_columns_inside() or any("*" in p or self.when(p) for p in inside):
                 return True
-        bearers = (*names.with_parents(container), *self._tagged_inside.get(container, ()))
-        return any(
-            spans.intersection(self._when_tagged([bearer], metastore_id), during)
-            for bearer in bearers
-        )
+        return bool(spans.intersection(self._when_tagged_around(container, metastore_id), during))
 
     def reasons(
         self, name: str, metastore_id: str = "", *, under_any_name: bool = True
@@ -139,7 +162,7 @@ class Covering:
             for column in sorted(named.union(self.with_columns.get(each, ()))):
                 yield Reason("column", column + also, column, ALL_TIME)
         for bearer in names.with_parents(name):
-            for tagged in self.tagged.get(bearer, ()):
+            for tagged in sorted(self.tagged.get(bearer, ())):
                 by_text: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
                 for name_history in self._renames.name_histories(tagged):
                     for tag in self.its_tags(self.tags.on(name_history, metastore_id)):
@@ -151,43 +174,68 @@ class Covering:
     def its_tags(self, tags: Iterable[Holding]) -> list[Holding]:
         return [tag for tag in tags if self.is_its_tag(tag.subject, tag.value)]
 
-    def first_difference(self, other: "Covering") -> int:
-        """The first moment at which one rule covers something here and not there, or back."""
-        if self is other:
-            return NEVER
-        moved = set(self._renames.stated) ^ set(other._renames.stated)
+    def differences(self, other: "Covering") -> Iterator[tuple[str, int]]:
+        """The objects in which one rule covers something here and not there, and from when."""
+        was, now = other._renames.stated, self._renames.stated
+        moved = set(was) ^ set(now) if was is not now else ()
         for name in {name for rename in moved for name in (rename.old, rename.new)}:
-            if any(each.reaches_inside(name, "", ALL_TIME) for each in (self, other)):
-                return ALWAYS
-        bearers = self.with_columns.keys() ^ other.with_columns.keys()
-        if self.tagged != other.tagged:
-            both = self.tagged.keys() | other.tagged.keys()
-            bearers |= {name for name in both if self.tagged.get(name) != other.tagged.get(name)}
-        first = NEVER
-        for bearer in bearers:
-            if (bearer in self.with_columns) != (bearer in other.with_columns):
-                return ALWAYS
+            if any(each.reaches_inside(name, "", ALL_TIME) for each in (other, self)):
+                # It may be covered now under any name that it has ever had.
+                yield from ((n, ALWAYS) for each in (other, self) for n in each._renames.renamed())
+        for table in changed_keys(other.with_columns, self.with_columns):
+            if (table in self.with_columns) != (table in other.with_columns):
+                yield from ((name, ALWAYS) for name in self._names_of(table))
+        for bearer in changed_keys(other.tagged, self.tagged):
             about = (*self.tagged.get(bearer, {}).values(), *other.tagged.get(bearer, {}).values())
             named = {fact.metastore_id for facts in about for fact in facts}
             for metastore_id in named | {"", ANY_OTHER}:
-                ours, theirs = (each._when_tagged([bearer], metastore_id) for each in (self, other))
-                first = min(first, spans.first_difference(ours, theirs))
-        return first
+                ours, theirs = (each._when_tagged([bearer], metastore_id) for each in (other, self))
+                yield bearer, spans.first_difference(ours, theirs)
 
-    @cached_property
-    def _tagged_inside(self) -> dict[str, list[str]]:
-        found: defaultdict[str, list[str]] = defaultdict(list)
+    @derived
+    def _named_with_tags(self) -> set[str]:
+        """The names that may ever have borne one of the rule's tags."""
+        stated = {
+            name
+            for kind in (_TAGGING if self.rule.tags else ())
+            for name in _bearing(self.context, kind, self._sought_tags)
+        }
+        return stated.union(self._renames.renamed(stated)) if stated else stated
+
+    @gathered(_named_with_tags)
+    def _tagged(self, name: str) -> dict[str, tuple[Fact, ...]]:
+        facts = self.tags.about(name)
+        # A column's tag makes its table sensitive.
+        bearer = names.table_of(name)
+        is_tagged = any(self.is_its_tag(fact.subject, fact.value) for fact in facts)
+        return {bearer: facts} if is_tagged and self._may_hold(bearer) else {}
+
+    @derived_mapping
+    def _with_columns(self) -> dict[str, set[str]]:
+        found = sought_columns(self.context, self.rule)
+        return {table: columns for table, columns in found.items() if self._may_hold(table)}
+
+    @derived
+    def _when_tagged_around(self, container: str, metastore_id: str) -> Spans:
+        """When it, something in it or something above it bore one of the rule's tags."""
+        bearers = (*names.with_parents(container), *self._tagged_inside().get(container, ()))
+        return self._when_tagged(bearers, metastore_id)
+
+    @derived_mapping
+    def _tagged_inside(self) -> dict[str, set[str]]:
+        found: defaultdict[str, set[str]] = defaultdict(set)
         for name in self.tagged:
             for parent in names.with_parents(name)[1:]:
-                found[parent].append(name)
+                found[parent].add(name)
         return dict(found)
 
-    @cached_property
-    def _with_columns_inside(self) -> set[str]:
-        return {parent for table in self.with_columns for parent in names.with_parents(table)[1:]}
+    @derived_mapping
+    def _with_columns_inside(self) -> dict[str, bool]:
+        return {p: True for table in self.with_columns for p in names.with_parents(table)[1:]}
 
     def _is_stated(self, name: str) -> bool:
-        return self._is_named(name) or name in self.with_columns
+        is_sought = bool(self.rule.sought_columns) and name in self.with_columns
+        return is_sought or self._terms.is_named(name)
 
     def _names_of(self, name: str, during: Spans = ALL_TIME) -> list[str]:
         """The name, and the other names of whatever had it then."""
@@ -205,8 +253,10 @@ class Covering:
         """Whether the rule may cover the whole of an object with these names."""
         if any(map(names.is_internal, known_as)):
             return False
-        own = self._within.closeness(known_as)
-        return bool(own or not self.rule.within) and own >= self._left_to_others.closeness(known_as)
+        own = self._terms.within.closeness(known_as)
+        return bool(own or not self.rule.within) and own >= self._terms.left_to_others.closeness(
+            known_as
+        )
 
     def _may_hold(self, name: str) -> bool:
         """Whether the rule may cover the object, or something in it."""
@@ -220,17 +270,15 @@ class Covering:
         )
 
     def _when_tagged(self, bearers: Iterable[str], metastore_id: str) -> Spans:
+        tagged = filter(self.tagged.__contains__, bearers)
+        return spans.union(span for each in tagged for span in self._when_borne(each, metastore_id))
+
+    @derived
+    def _when_borne(self, bearer: str, metastore_id: str) -> Spans:
         return spans.union(
             (tag.start_us, tag.end_us)
-            for bearer in bearers
             for name in self.tagged.get(bearer, ())
             for tag in self.its_tags(self.tags.holdings(name, metastore_id))
-        )
-
-    def _is_its_tag(self, tag: str, value: str) -> bool:
-        return bool(tag) and any(
-            patterns.matches(pattern, (f"{tag}={value}" if "=" in pattern else tag).lower())
-            for pattern in self.rule.tags
         )
 
     def _text_of(self, tag: Holding) -> str:
@@ -238,3 +286,46 @@ class Covering:
         name = tag.subject.lower()
         by_name = any("=" not in p and patterns.matches(p, name) for p in self.rule.tags)
         return name if by_name else f"{name}={tag.value.lower()}"
+
+
+class Coverings(ContextPart):
+    """Every rule's covering, and a quick way to pass over the many objects that none covers."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._tags = Tags.of(context)
+        self._is_named = self._test_of_names()
+
+    @cached_property
+    def _marked(self) -> Mapping[str, bool]:
+        return self._find_marked()
+
+    @cached_property
+    def each(self) -> list[Covering]:
+        rules = range(len(self.context.policy.sensitive))
+        return [Covering(self.context, number, self._tags) for number in rules]
+
+    def may_cover(self, name: str) -> bool:
+        return (
+            self._is_named(name)
+            or any(map(self._marked.__contains__, names.with_parents(name)))
+            or bool(self._tags.renames.cuts(name))
+        )
+
+    @derived
+    def in_bulk(self) -> Callable[[str], bool]:
+        """`may_cover` with a memory of its own, for all the names in a batch of events."""
+        marked, is_named = {*self._marked, *self._tags.renames.containers}, self._is_named
+        return lru_cache(_CACHED_NAMES)(
+            lambda name: is_named(name) or not marked.isdisjoint(names.with_parents(name))
+        )
+
+    @derived_mapping
+    def _find_marked(self) -> dict[str, bool]:
+        marked = (name for each in self.each for name in (*each.tagged, *each.with_columns))
+        return dict.fromkeys(marked, True)
+
+    @derived
+    def _test_of_names(self) -> Callable[[str], bool]:
+        rules = self.context.policy.sensitive
+        return patterns.any_of(pattern for rule in rules for pattern in rule.table_patterns)

@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 from pipeline.catalog.context import Context
+from pipeline.catalog.derived import ContextPart, derived_mapping
+from pipeline.catalog.indexes import indexed
 from pipeline.catalog.renames import Renames
 from pipeline.catalog.shares import Stay
 from pipeline.model import spans
+from pipeline.model.facts import Fact
 from pipeline.model.spans import Spans
 from pipeline.sensitivity.shared_tables import SharedTables
 from pipeline.sensitivity.tables import Sensitivity
@@ -28,11 +30,11 @@ class SensitivePart(NamedTuple):
     is_certain: bool = True
 
 
-class SharedData:
+class SharedData(ContextPart):
     """The policy's sensitive rules, applied to what shares hold."""
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        super().__init__(context)
         self._sensitivity = Sensitivity.of(context)
         self._renames = Renames.of(context)
 
@@ -53,11 +55,11 @@ class SharedData:
                 yield SensitivePart(rule, name, shared)
 
     def _in_schema(self, schema: str, metastore_id: str, during: Spans) -> list[SensitivePart]:
-        tables = sorted({*self._listed.get(schema, ()), *self._marked.get(schema, ())})
+        tables = sorted({*self._listed().get(schema, ()), *self._marked().get(schema, ())})
         found = [part for name in tables for part in self._in_table(name, metastore_id, during)]
         whole = self._in_table(f"{schema}.{_ANY_TABLE}", metastore_id, during)
         found += [part._replace(table="") for part in whole]
-        if found or schema in self._exported:
+        if found or self._is_exported(schema):
             return found
         return [
             SensitivePart(
@@ -67,24 +69,29 @@ class SharedData:
             if during and each.reaches_inside(schema, metastore_id, during)
         ]
 
-    @cached_property
+    @derived_mapping
     def _listed(self) -> dict[str, set[str]]:
         """By schema, the tables and volumes that the policy names or an export lists."""
-        known = SharedTables.of(self._context).known.values()
+        known = SharedTables.of(self.context).known.values()
         return _by_schema(name for names in known for name in names)
 
-    @cached_property
+    @derived_mapping
     def _marked(self) -> dict[str, set[str]]:
         """By schema, those that a tag, a column or lineage may make sensitive."""
         sensitivity = self._sensitivity
         covered = (n for each in sensitivity.coverings for n in (*each.tagged, *each.with_columns))
         return _by_schema((*covered, *(n for copies in sensitivity.copies for n in copies)))
 
-    @cached_property
-    def _exported(self) -> set[str]:
-        """The schemas whose tables an export of tables or of their owners lists."""
-        facts = (*self._context.every("storage"), *self._context.every("owner"))
-        return set(_by_schema(fact.object for fact in facts if fact.is_snapshot))
+    def _is_exported(self, schema: str) -> bool:
+        """Whether an export of tables or of their owners lists the schema's tables."""
+        return schema in _listing(self.context, "storage") or schema in _listing(
+            self.context, "owner"
+        )
+
+
+@indexed
+def _listing(facts: tuple[Fact, ...]) -> dict[str, set[str]]:
+    return _by_schema(fact.object for fact in facts if fact.is_snapshot)
 
 
 def _by_schema(names: Iterable[str]) -> dict[str, set[str]]:

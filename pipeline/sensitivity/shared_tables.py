@@ -2,26 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
 
-from pipeline.catalog.context import Context
+from pipeline.catalog.derived import ContextPart, derived, derived_mapping
+from pipeline.catalog.indexes import indexed
 from pipeline.catalog.timeline import Holding
-from pipeline.model.facts import Kind
+from pipeline.model import names
+from pipeline.model.facts import Fact, Kind
 
 SHARE_KINDS: tuple[Kind, ...] = ("shared", "recipient")
 # A snapshot of any of these shows that a table exists.
 LISTING_KINDS: tuple[Kind, ...] = ("storage", "owner", "grant", "tag")
 
 
-class SharedTables:
+@indexed
+def _listed(facts: tuple[Fact, ...]) -> dict[str, bool]:
+    is_listed = any(fact.is_snapshot for fact in facts)
+    return {names.table_of(facts[0].object): True} if is_listed else {}
+
+
+class SharedTables(ContextPart):
     """What shares hold and who receives them, and the tables that are known to exist."""
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-
-    @classmethod
-    def of(cls, context: Context) -> "SharedTables":
-        return context.cached("shared", lambda: cls(context), SHARE_KINDS + LISTING_KINDS)
 
     def meant(self, short: str, recipient: str, time_us: int) -> list[str]:
         """The tables that fit the name: in the recipient's shares, else in any, else anywhere."""
@@ -34,19 +34,18 @@ class SharedTables:
     def ever_meant(self, short: str) -> set[str]:
         return {table for _, table, _ in self._held(short)} | self._known_as(short)
 
-    @cached_property
+    @property
+    @derived
     def changes(self) -> list[int]:
         """The moments at which `meant` may change, in order."""
-        return sorted({fact.time_us for kind in SHARE_KINDS for fact in self._context.every(kind)})
+        return sorted({fact.time_us for kind in SHARE_KINDS for fact in self.context.every(kind)})
 
-    @cached_property
+    @property
+    @derived_mapping
     def known(self) -> dict[str, set[str]]:
         """The tables that the policy names or an export lists, by the last part of their names."""
-        context = self._context
-        listed = {p for rule in context.policy.sensitive for p in rule.table_patterns}
-        for kind in LISTING_KINDS:
-            facts = context.facts(kind)
-            listed.update(name for name in facts if any(fact.is_snapshot for fact in facts[name]))
+        listed = {p for rule in self.context.policy.sensitive for p in rule.table_patterns}
+        listed.update(*(_listed(self.context, kind).keys() for kind in LISTING_KINDS))
         found: defaultdict[str, set[str]] = defaultdict(set)
         for name in listed:
             parts = name.split(".")[:3]
@@ -54,12 +53,13 @@ class SharedTables:
                 found[parts[2]].add(".".join(parts))
         return found
 
-    @cached_property
+    @property
+    @derived_mapping
     def contents(self) -> dict[str, list[tuple[str, Holding]]]:
         """Each share with a thing in it, by the last part of its shared name; schemas under ""."""
         found: defaultdict[str, list[tuple[str, Holding]]] = defaultdict(list)
-        for share in self._context.facts("shared"):
-            for held in self._context.holdings("shared", share):
+        for share in self.context.facts("shared"):
+            for held in self.context.holdings("shared", share):
                 is_schema = held.subject.count(".") == 1
                 name = "" if is_schema else (held.value or held.subject).rpartition(".")[2]
                 found[name].append((share, held))
@@ -84,5 +84,5 @@ class SharedTables:
     def _receives(self, recipient: str, share: str, time_us: int) -> bool:
         return any(
             held.subject.lower() == recipient.lower() and held.holds_at(time_us)
-            for held in self._context.holdings("recipient", share)
+            for held in self.context.holdings("recipient", share)
         )

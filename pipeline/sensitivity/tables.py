@@ -1,27 +1,22 @@
 """Which tables were sensitive when, and who was allowed to read them."""
 
-from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
-from typing import get_args
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, cached_property
 
 from pipeline.catalog.context import Context
-from pipeline.catalog.membership import Members
+from pipeline.catalog.derived import ContextPart, changed_keys, derived
 from pipeline.catalog.shares import Shares
 from pipeline.lineage.metastores import ANY_OTHER
 from pipeline.model import names, spans
-from pipeline.model.facts import Kind, LineageKind
 from pipeline.model.spans import Spans
-from pipeline.model.times import NEVER
 from pipeline.sensitivity.allowances import Allowances
 from pipeline.sensitivity.copies import CopyIndex
-from pipeline.sensitivity.covering import Covering, covering_kinds
+from pipeline.sensitivity.covering import Covering, Coverings
 from pipeline.sensitivity.paths import Path, length
-from pipeline.sensitivity.propagation import Copies
-
-_CACHED_NAMES = 500_000
+from pipeline.sensitivity.propagation import Paths
 
 
-class Sensitivity:
+class Sensitivity(ContextPart):
     """The policy's sensitive rules, applied to the tags, lineage and groups of one context.
 
     A rule is known by its index in the policy's `sensitive` list. A rule *covers* the objects that
@@ -29,49 +24,30 @@ class Sensitivity:
     """
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        super().__init__(context)
         self.rules = context.policy.sensitive
         self.allowances = Allowances(context)
-        self._kinds = covering_kinds(context.policy)
-        self._kinds_with_lineage: tuple[Kind, ...] = (
-            *self._kinds,
-            "storage",
-            *get_args(LineageKind),
-        )
-        self._covering: dict[tuple[str, str], dict[int, Spans]]
-        self._covering = context.cached("covering", dict, self._kinds)
-        self._ever_held: dict[tuple[str, str | None], bool]
-        self._ever_held = context.cached("ever held", dict, self._kinds_with_lineage)
-
-    @classmethod
-    def of(cls, context: Context) -> "Sensitivity":
-        return context.cached("sensitivity", lambda: cls(context))
 
     @property
-    def copies(self) -> list[Copies]:
+    def copies(self) -> list[Mapping[str, Paths]]:
         """Each rule's copies, in any metastore."""
         return self.copies_in("")
 
-    def copies_in(self, metastore_id: str) -> list[Copies]:
-        return self._copy_index.inside(metastore_id)
-
-    @cached_property
-    def _copy_index(self) -> CopyIndex:
-        find = partial(CopyIndex, self._context, self.coverings)
-        return self._context.cached("copies", find, self._kinds_with_lineage)
+    def copies_in(self, metastore_id: str) -> list[Mapping[str, Paths]]:
+        return CopyIndex(self.context).inside(metastore_id)
 
     @property
-    def allowed(self) -> list[Members]:
+    def allowed(self) -> list[Mapping[str, Spans]]:
         return self.allowances.listed
 
-    @cached_property
+    @property
     def coverings(self) -> list[Covering]:
         """What each rule covers."""
+        return self._coverings.each
 
-        def find() -> list[Covering]:
-            return [Covering(rule, self._context) for rule in self.rules]
-
-        return self._context.cached("coverings", find, self._kinds)
+    @cached_property
+    def _coverings(self) -> Coverings:
+        return Coverings(self.context)
 
     def when_allowed(self, rule: int, principal: str) -> Spans:
         """The times at which the rule listed the principal, itself or through a group."""
@@ -83,10 +59,10 @@ class Sensitivity:
 
     def is_approved_recipient(self, principal: str) -> bool:
         """Whether the policy approves a share's reader. No recipient is named like an account."""
-        if not self._context.policy.approved_recipients:
+        if not self.context.policy.approved_recipients:
             return False
         is_account = names.is_email(principal) or names.is_uuid(principal)
-        return not is_account and Shares.of(self._context).is_approved(principal)
+        return not is_account and Shares.of(self.context).is_approved(principal)
 
     def when_may_read(self, rule: int, principal: str, name: str, metastore_id: str) -> Spans:
         """When the rule listed the principal, at least for this copy, or owning allowed it."""
@@ -117,17 +93,21 @@ class Sensitivity:
 
     def covering(self, name: str, metastore_id: str = "") -> dict[int, Spans]:
         """Each rule that ever covers the object, with the times at which it does."""
-        key = (name, metastore_id)
-        # Threads share this cache, and another may clear it at any moment: look only once.
-        if (known := self._covering.get(key)) is None:
-            if len(self._covering) >= _CACHED_NAMES:
-                self._covering.clear()
-            found = {n: each.when(name, metastore_id) for n, each in enumerate(self.coverings)}
-            known = self._covering[key] = {rule: when for rule, when in found.items() if when}
-        return known
+        return self._covering(name, metastore_id) if self._coverings.may_cover(name) else {}
+
+    @derived
+    def _covering(self, name: str, metastore_id: str) -> dict[int, Spans]:
+        found = {n: each.when(name, metastore_id) for n, each in enumerate(self.coverings)}
+        return {rule: when for rule, when in found.items() if when}
 
     def holding(self, name: str, metastore_id: str = "") -> dict[int, Spans]:
         """Each rule whose data the object ever holds, also as a copy, with when it does."""
+        if name in CopyIndex(self.context).names(metastore_id):
+            return self._holding(name, metastore_id)
+        return self.covering(name, metastore_id)
+
+    @derived
+    def _holding(self, name: str, metastore_id: str) -> dict[int, Spans]:
         found = self.covering(name, metastore_id)
         for rule, copies in enumerate(self.copies_in(metastore_id)):
             if name in copies:
@@ -137,48 +117,38 @@ class Sensitivity:
 
     def ever_holding(self, tables: Iterable[tuple[str, str | None]]) -> list[str]:
         """Of these names and metastores, the names for which `holding` finds any rule."""
-        known = self._ever_held
-        if len(known) >= _CACHED_NAMES:
-            known.clear()
-        found = []
-        for table in tables:
-            if (is_held := known.get(table)) is None:
-                is_held = known[table] = bool(self.holding(table[0], table[1] or ""))
-            if is_held:
-                found.append(table[0])
-        return found
+        copies = cache(lambda where: CopyIndex(self.context).names(where or "").whole())
+        may_cover = self._coverings.in_bulk()
+        return [
+            name
+            for name, where in tables
+            if name in copies(where) or (may_cover(name) and self._covering(name, where or ""))
+        ]
 
     def when_copied(self, rule: int, name: str, metastore_id: str = "") -> Spans:
-        paths = self.copies_in(metastore_id)[rule].get(name, {})
+        paths = CopyIndex(self.context).of_rule(rule, metastore_id).get(name, {})
         return spans.union(span for when in paths.values() for span in when)
 
     def path_to(self, rule: int, name: str, time_us: int, metastore_id: str = "") -> Path:
         """The shortest kept path by which the rule's data was in the object then, if any."""
-        paths = self.copies_in(metastore_id)[rule].get(name, {})
+        paths = CopyIndex(self.context).of_rule(rule, metastore_id).get(name, {})
         held = [path for path, when in paths.items() if spans.contains(when, time_us)]
         return min(held, key=lambda path: (length(path), path), default=())
 
-    def first_difference_in_copies(self, other: "Sensitivity") -> int:
-        """The first moment at which the copies, or their paths, differ between the two."""
-        if self._copy_index is other._copy_index:
-            return NEVER
-        named = {*self._copy_index.metastores, *other._copy_index.metastores}
-        both = [
-            (self.copies_in(each), other.copies_in(each))
-            for each in ("", *named, *([ANY_OTHER] if named else ()))
-        ]
-        distinct = {(id(ours), id(theirs)): (ours, theirs) for ours, theirs in both}
-        return min(
-            (
-                spans.first_difference(ours.get(path, ()), theirs.get(path, ()))
-                for pair in distinct.values()
-                for here, there in zip(*pair, strict=True)
-                for name in here.keys() | there.keys()
-                for ours, theirs in [(here.get(name, {}), there.get(name, {}))]
-                for path in ours.keys() | theirs.keys()
-            ),
-            default=NEVER,
-        )
+    def differences(self, other: "Sensitivity") -> Iterator[tuple[str, int]]:
+        """The objects that are covered, or are copies, otherwise than there, and from when.
+
+        A schema or catalog stands for all in it. Both must have the same rules.
+        """
+        for there, here in zip(other.coverings, self.coverings, strict=True):
+            yield from here.differences(there)
+        named, known = (CopyIndex(each.context).metastores() for each in (other, self))
+        for where in ("", *(named if named == known else {*named, *known, ANY_OTHER})):
+            for was, now in zip(other.copies_in(where), self.copies_in(where), strict=True):
+                for name in changed_keys(was, now):
+                    old, new = was.get(name, {}), now.get(name, {})
+                    for path in changed_keys(old, new):
+                        yield name, spans.first_difference(old.get(path, ()), new.get(path, ()))
 
     def covering_at(self, name: str, metastore_id: str, time_us: int) -> list[int]:
         covering = self.covering(name, metastore_id)
@@ -206,14 +176,6 @@ class Sensitivity:
             if covering.reaches_inside(name, metastore_id, ((time_us, time_us + 1),)):
                 found.add(rule)
         return sorted(found)
-
-    def first_difference_in_covering(self, other: "Sensitivity") -> int:
-        """The first moment at which a rule covers something here and not there, or back.
-
-        Both must have the same rules.
-        """
-        pairs = zip(self.coverings, other.coverings, strict=True)
-        return min((here.first_difference(there) for here, there in pairs), default=NEVER)
 
 
 def path_details(path: Path) -> dict[str, object]:

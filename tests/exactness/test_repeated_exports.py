@@ -105,7 +105,7 @@ def spelled_out(sent, monkeypatch):
 def answers(context, kind):
     found = [Shares.of(context).all, context.membership.blank_lists]
     for name in OBJECTS[kind]:
-        facts = context.membership.facts.get(name, ()) if kind == "member" else ()
+        facts = context.membership.facts(name) if kind == "member" else ()
         facts = facts or context.about(kind, name)
         found += [set(context.holdings(kind, name)), context.membership.direct_members(name)]
         found += [set(Tags.of(context).holdings(name)), closures(context.about("account", name))]
@@ -185,7 +185,7 @@ def test_an_export_that_repeats_the_last_is_one_small_fact_and_its_rows_count_as
     assert (export.kind, duplicates) == ("export", 0)
     assert not any(name in export.value for name in TABLES)
     after = context.extended([export])
-    assert after.facts("grant") is context.facts("grant")
+    assert after.facts("grant").whole() is context.facts("grant").whole()
     assert new_facts(after, daily(3), []) == ([], 9)
     assert after.repeats.last_us("grant", TABLES[0]) == after.repeats.last_us("grant") == 3 * DAY_US
     assert after.repeats.last_us("grant", "c.s.other") == ALWAYS

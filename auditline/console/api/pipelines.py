@@ -198,8 +198,8 @@ def _visible(cache: EvidenceCache, viewer: Viewer) -> dict[str, Row]:
 def _all(cache: EvidenceCache) -> list[Row]:
     """Every pipeline. It is never stale, since policy, facts and outputs all decide who sees it."""
 
-    def owning(_: Evidence, last: Ownership | None) -> Ownership:
-        return Ownership(cache.context_with_lineage(may_be_stale=False), last)
+    def owning(*_: object) -> Ownership:
+        return Ownership(cache.context_with_lineage(may_be_stale=False))
 
     def build(*_: object) -> list[Row]:
         ownership = cache.cached("owners of pipelines", ("facts", "policies"), owning)

@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
 from pipeline.catalog.context import Context
+from pipeline.catalog.derived import ContextPart, derived, derived_mapping
 from pipeline.catalog.grants import GRANT_KINDS, READING_PRIVILEGES, Grants, while_named
+from pipeline.catalog.indexes import gathered, indexed
 from pipeline.catalog.timeline import in_metastore, metastores_of
+from pipeline.checks.common.readers import Reach, ReadersOf
 from pipeline.model import names, spans
 from pipeline.model.facts import Fact, Kind, Op
 from pipeline.model.names import EVERYONE
@@ -158,33 +160,42 @@ _Key = tuple[Kind, str]
 _ANY_OTHER_METASTORE = "\0"
 
 
-class BriefAccess:
+def _may_be_undone(facts: Sequence[Fact]) -> bool:
+    """Most objects were only ever listed, or say one thing throughout. One look settles that."""
+    if len(facts) < 2 or len({fact.time_us for fact in facts if is_dated(fact)}) < 2:
+        return False
+    return len({(fact.op == "remove", fact.subject, fact.value) for fact in facts}) > 1
+
+
+@indexed
+def _undoing(facts: tuple[Fact, ...]) -> dict[str, bool]:
+    return {facts[0].object: True} if _may_be_undone(facts) else {}
+
+
+class BriefAccess(ContextPart):
     """The periods of access in one context. Each object's are worked out when first needed."""
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        super().__init__(context)
         self._policy = context.policy
         self._within_us = parse_minutes(self._policy.checks.temporary_access.within) * MINUTE_US
-        self._periods: dict[tuple[Kind, str, str], list[AccessPeriod]] = {}
-        self._brief: dict[_Key, set[AccessPeriod]] | None = None
-        self._memberships: dict[str, list[AccessPeriod]] = {}
+        self._sensitivity = Sensitivity.of(context)
 
-    @cached_property
+    @property
+    @derived_mapping
     def by_principal(self) -> dict[str, list[AccessPeriod]]:
         """The brief periods that may have served each principal, or `account users`."""
-        by_holder: defaultdict[str, list[AccessPeriod]] = defaultdict(list)
-        for (kind, name), brief in self._index().items():
-            for period in brief if self._can_matter(kind, name) else ():
-                by_holder[period.holder].append(period)
         found: defaultdict[str, list[AccessPeriod]] = defaultdict(list)
-        for holder, held in by_holder.items():
-            for member in self._context.membership.within([holder]):
+        for holder, by_name in self._by_holder().items():
+            held = [period for brief in by_name.values() for period in brief]
+            for member in self._within(holder):
                 found[member] += held
         return dict(found)
 
     def memberships(self) -> Iterator[AccessPeriod]:
         """The brief memberships, of any group."""
-        return (t for (kind, _), brief in self._index().items() if kind == "member" for t in brief)
+        for group in _undoing(self.context, "member"):
+            yield from (period for period in self._on("member", group, "") if period.is_brief)
 
     def bearing_on(self, principal: str, table: str, metastore_id: str) -> list[AccessPeriod]:
         """Every period, brief or not, that `serving` needs for this reader and table."""
@@ -206,7 +217,7 @@ class BriefAccess:
         rights = [period for period in held if period.kind in GRANT_KINDS]
         groups = _above({principal, EVERYONE}, joined)
         lasting = _above({principal, EVERYONE}, [t for t in joined if not t.is_brief])
-        allowances = Sensitivity.of(self._context).allowances
+        allowances = self._sensitivity.allowances
         # Owning for a moment allows the read, and is the very thing to report.
         is_owning_service = allowances.is_service(principal) and any(
             t.kind == "owner" and t.lets_read and not t.is_brief and t.holder == principal
@@ -234,62 +245,50 @@ class BriefAccess:
             and not gained.isdisjoint(_above({period.object}, joined))
         }
 
-    def differences(self, before: "BriefAccess") -> Iterator[tuple[str, int]]:
-        """Principals whose reads may be judged differently now, each with a time from when.
-
-        Both must have the same settings. Only objects with new facts are worked out again.
-        """
-        changed = set(self._changed(before))
-        if self._brief is None:
-            kept = {key: brief for key, brief in before._index().items() if key not in changed}
-            self._brief = kept | self._brief_on(changed)
-        if not (self._index() or before._index()):
+    def differences(self, before: "BriefAccess") -> Reach:
+        """Those whose reads may be judged differently now. Both must have the same settings."""
+        if not (before.by_principal or self.by_principal):
             return
         # Holder -> the first moment at which its periods differ.
         since: dict[str, int] = {}
         if self._policy.admin_groups != before._policy.admin_groups:
             since[EVERYONE] = ALWAYS
-        for kind, name in changed:
+            yield from before._affected(since, None)
+            yield from self._affected(since, None)
+        for kind, name in set(self._changed(before)):
             if self._can_matter(kind, name):
+                since = {}
                 for holder, time_us in self._differences_on(kind, name, before):
                     since[holder] = min(time_us, since.get(holder, NEVER))
-        if since:
-            yield from self._affected(since)
-            yield from before._affected(since)
+                for side in (before, self):
+                    yield from side._affected(since, None if kind == "member" else name)
 
-    def _affected(self, since: dict[str, int]) -> Iterator[tuple[str, int]]:
-        """The principals whom changes to these holders' access affect, each with a time from when.
+    def _affected(self, since: dict[str, int], name: str | None) -> Reach:
+        """Whom changes to these holders' access affect. They are on one object, if it is named.
 
         A change to lasting access matters only while some brief access was held.
         """
         served = self.by_principal
         for holder, time_us in since.items():
-            members = self._context.membership.within([holder])
+            members = self._within(holder)
             for member in served if EVERYONE in members else members:
                 for period in (*served.get(member, ()), *served.get(EVERYONE, ())):
                     # No lasting access makes up for a missing protection.
                     is_irrelevant = period.kind in PROTECTIONS and member != EVERYONE
                     if period.end_us > time_us and not is_irrelevant:
-                        yield member, max(time_us, period.start_us)
+                        whom = ReadersOf(name) if name and EVERYONE in members else member
+                        yield whom, max(time_us, period.start_us)
 
     def _changed(self, before: "BriefAccess") -> Iterator[_Key]:
-        grants = Grants.of(self._context)
+        old, new, grants = before.context, self.context, Grants.of(self.context)
         for kind in KINDS:
-            was, now = before._context.facts(kind), self._context.facts(kind)
-            for name in was.keys() | now.keys() if was is not now else ():
-                if was.get(name) != now.get(name):
-                    yield kind, name
-                    for name_history in grants.name_histories(name) if kind in GRANT_KINDS else ():
-                        yield from ((kind, span.name) for span in name_history)
-        earlier = Grants.of(before._context).renames
-        if earlier is not grants.renames and earlier.stated != grants.renames.stated:
-            known = [name for kind in GRANT_KINDS for name in self._context.facts(kind)]
-            renamed = {*earlier.renamed(known), *grants.renames.renamed(known)}
-            yield from ((kind, name) for kind in GRANT_KINDS for name in renamed)
-        blank = before._context.membership.blank_lists ^ self._context.membership.blank_lists
-        yield from (("member", fact.object) for fact in blank)
-        old, new = before._context.declared_groups, self._context.declared_groups
-        yield from (("member", g) for g in old.keys() | new.keys() if old.get(g) != new.get(g))
+            for name in new.changed_objects(kind, old):
+                yield kind, name
+                for name_history in grants.name_histories(name) if kind in GRANT_KINDS else ():
+                    yield from ((kind, span.name) for span in name_history)
+        renamed = grants.renamed_otherwise(Grants.of(old))
+        yield from ((kind, name) for kind in GRANT_KINDS for name in renamed)
+        yield from (("member", group) for group in new.membership.restated(old.membership))
 
     def _differences_on(
         self, kind: Kind, name: str, before: "BriefAccess"
@@ -311,64 +310,62 @@ class BriefAccess:
     def _can_matter(self, kind: Kind, name: str) -> bool:
         if kind == "member" or (name.count(".") < 2 and "://" not in name):
             return True
-        return bool(Sensitivity.of(self._context).holding(name))
+        return bool(self._sensitivity.holding(name))
 
-    def _index(self) -> dict[_Key, set[AccessPeriod]]:
-        if self._brief is None:
-            context, grants = self._context, Grants.of(self._context)
-            self._brief = self._brief_on(
-                (kind, name)
-                for kind in KINDS
-                for name in (grants.names(kind) if kind in GRANT_KINDS else context.facts(kind))
-            )
-        return self._brief
+    @derived
+    def _within(self, holder: str) -> set[str]:
+        return set(self.context.membership.within([holder]))
 
-    def _brief_on(self, keys: Iterable[_Key]) -> dict[_Key, set[AccessPeriod]]:
-        found = {}
-        for kind, name in keys:
-            facts = facts_about(self._context, kind, name)
-            # Most objects were only ever listed, and one look settles that.
-            if len(facts) > 1 and len({fact.time_us for fact in facts if is_dated(fact)}) > 1:
-                every = (
-                    t
-                    for metastore_id in self._metastores_of(kind, name)
-                    for t in self._on(kind, name, metastore_id)
-                )
-                if brief := {period for period in every if period.is_brief}:
-                    found[kind, name] = brief
-        return found
+    @derived
+    def _changing(self) -> set[str]:
+        grants = Grants.of(self.context)
+        known = grants.securables() if grants.renames.containers else ()
+        stated = (_undoing(self.context, kind).keys() for kind in KINDS)
+        return set(grants.renames.renamed(known)).union(*stated)
+
+    @gathered(_changing)
+    def _by_holder(self, name: str) -> dict[str, set[AccessPeriod]]:
+        """The brief periods on one name that can bear on sensitive data."""
+        found: defaultdict[str, set[AccessPeriod]] = defaultdict(set)
+        is_group = name in self.context.facts("member")
+        for kind in KINDS if self._can_matter("grant", name) else KINDS[:is_group]:
+            if _may_be_undone(facts_about(self.context, kind, name)):
+                for metastore_id in self._metastores_of(kind, name):
+                    for period in self._on(kind, name, metastore_id):
+                        if period.is_brief:
+                            found[period.holder].add(period)
+        return dict(found)
 
     def _metastores_of(self, kind: Kind, name: str) -> set[str]:
         """Each metastore in which the object has a history of its own."""
         if kind == "member":
             return {""}
-        return {"", _ANY_OTHER_METASTORE, *metastores_of(facts_about(self._context, kind, name))}
+        return {"", _ANY_OTHER_METASTORE, *metastores_of(facts_about(self.context, kind, name))}
 
     def _on(self, kind: Kind, name: str, metastore_id: str) -> list[AccessPeriod]:
-        key = (kind, name, metastore_id)
-        if key not in self._periods:
-            facts = facts_about(self._context, kind, name)
-            if not facts and kind != "member":
-                return []
-            is_one = metastore_id or kind == "member"
-            self._periods[key] = [
-                period
-                for each in ([metastore_id] if is_one else metastores_of(facts))
-                for period in periods(self._context, kind, name, each, self._within_us)
-            ]
-        return self._periods[key]
+        is_known = kind == "member" or facts_about(self.context, kind, name)
+        return self._periods(kind, name, metastore_id) if is_known else []
 
+    @derived
+    def _periods(self, kind: Kind, name: str, metastore_id: str) -> list[AccessPeriod]:
+        is_one = metastore_id or kind == "member"
+        facts = facts_about(self.context, kind, name)
+        return [
+            period
+            for each in ([metastore_id] if is_one else metastores_of(facts))
+            for period in periods(self.context, kind, name, each, self._within_us)
+        ]
+
+    @derived
     def _memberships_of(self, principal: str) -> list[AccessPeriod]:
         """The principal's own memberships, and those of every group that it was ever in."""
-        if principal not in self._memberships:
-            groups = self._context.membership.containing([principal, EVERYONE])
-            self._memberships[principal] = [
-                period
-                for group in groups
-                for period in self._on("member", group, "")
-                if period.holder in groups
-            ]
-        return self._memberships[principal]
+        groups = self.context.membership.containing([principal, EVERYONE])
+        return [
+            period
+            for group in groups
+            for period in self._on("member", group, "")
+            if period.holder in groups
+        ]
 
 
 def _above(members: set[str], joined: Collection[AccessPeriod]) -> set[str]:

@@ -3,16 +3,20 @@
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from pipeline.catalog.context import Context
+from pipeline.catalog.derived import ContextPart, derived
+from pipeline.catalog.indexes import gathered, indexed
 from pipeline.catalog.renames import NameHistory
+from pipeline.catalog.tags import Tags
 from pipeline.catalog.timeline import in_metastore, metastores_of
 from pipeline.checks.common.brief_access import AccessPeriod, is_dated
+from pipeline.checks.common.readers import Reach, ReadersOf
 from pipeline.model import names, spans
-from pipeline.model.facts import Fact, LineageKind
-from pipeline.model.times import MINUTE_US, NEVER, parse_minutes
-from pipeline.sensitivity.covering import Covering, covering_kinds
+from pipeline.model.facts import Fact
+from pipeline.model.times import MINUTE_US, parse_minutes
+from pipeline.sensitivity.covering import Covering
 from pipeline.sensitivity.tables import Sensitivity
 
 # Of the facts of one instant, the one with the greatest event id has the last word.
@@ -31,22 +35,24 @@ class Untagging(NamedTuple):
     keeping: frozenset[Fact]
 
 
-class BriefUntagging:
+@indexed
+def _retagged(facts: tuple[Fact, ...]) -> dict[str, bool]:
+    return {fact.object: True for fact in facts if fact.is_change}
+
+
+class BriefUntagging(ContextPart):
     """The untaggings in one context."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._kinds = covering_kinds(context.policy)
-
-    @cached_property
+    @property
+    @derived
     def found(self) -> frozenset[Untagging]:
-        return self._context.cached("untaggings", lambda: frozenset(self._find()), self._kinds)
+        return frozenset(self._gather())
 
     @cached_property
     def with_tags_kept(self) -> Context:
         """The context as it would be had those tags stayed."""
         keeping = sorted(fact for each in self.found for fact in each.keeping)
-        return self._context.extended(keeping) if keeping else self._context
+        return self.context.supposing("tags kept", keeping) if keeping else self.context
 
     def bearers_above(self, table: str) -> set[str]:
         """The objects whose tags may make the table sensitive, itself or as a copy."""
@@ -72,42 +78,50 @@ class BriefUntagging:
         above = (parent for name in (table, *sources) for parent in names.with_parents(name))
         if bearers.isdisjoint(above):
             return False
-        actual = Sensitivity.of(self._context)
+        actual = Sensitivity.of(self.context)
         return reader == period.changes[0].actor or not (
             rule in actual.holding_at(table, metastore_id, time_us)
             or actual.may_read(rule, reader, table, metastore_id, time_us)
             or actual.is_approved_recipient(reader)
         )
 
-    def first_difference(self, before: "BriefUntagging") -> int:
-        """From when reads may be judged differently here. Both must have the same settings."""
-        if not (self.found or before.found) or self._kept is before._kept:
-            return NEVER
-        return min(
-            *(each.period.start_us for each in self.found ^ before.found),
-            self._kept.first_difference_in_covering(before._kept),
-            self._kept.first_difference_in_copies(before._kept),
-        )
+    def differences(self, before: "BriefUntagging") -> Reach:
+        """Those whose reads may be judged differently here. Both must have the same settings."""
+        if not (before.found or self.found):
+            return
+        was, now = (Sensitivity.of(each.with_tags_kept) for each in (before, self))
+        yield from ((ReadersOf(name), time_us) for name, time_us in now.differences(was))
+        for period, rule, bearers, _ in before.found ^ self.found:
+            copies = (
+                name
+                for kept in (was, now)
+                for name, paths in kept.copies[rule].items()
+                if any(bearers.intersection(names.with_parents(p[0].dataset)) for p in paths)
+            )
+            yield from ((ReadersOf(name), period.start_us) for name in (*bearers, *copies))
 
-    @property
-    def _kept(self) -> Sensitivity:
-        kinds = (*self._kinds, *get_args(LineageKind))
-        return self._context.cached("tags kept", lambda: Sensitivity.of(self.with_tags_kept), kinds)
+    @derived
+    def _retagged(self) -> set[str]:
+        stated = _retagged(self.context, "tag").keys()
+        return {*stated, *Tags.of(self.context).renames.renamed(stated)}
 
-    def _find(self) -> Iterator[Untagging]:
-        for rule, covering in enumerate(Sensitivity.of(self._context).coverings):
-            name_histories = {
-                name_history
-                for tagged in covering.tagged.values()
-                for name, facts in tagged.items()
-                if len(facts) > 1 and any(fact.is_change for fact in facts)
-                for name_history in covering.tags.renames.name_histories(name)
-            }
-            for name_history in name_histories:
-                yield from self._of(rule, covering, name_history)
+    @gathered(_retagged)
+    def _gather(self, name: str) -> dict[Untagging, bool]:
+        return {
+            untagging: True
+            for rule, covering in enumerate(self._coverings)
+            if len(facts := covering.tagged.get(names.table_of(name), {}).get(name, ())) > 1
+            and any(fact.is_change for fact in facts)
+            for name_history in covering.tags.renames.name_histories(name)
+            for untagging in self._of(rule, covering, name_history)
+        }
+
+    @cached_property
+    def _coverings(self) -> list[Covering]:
+        return Sensitivity.of(self.context).coverings
 
     def _of(self, rule: int, covering: Covering, name_history: NameHistory) -> Iterator[Untagging]:
-        within_us = parse_minutes(self._context.policy.checks.temporary_access.within) * MINUTE_US
+        within_us = parse_minutes(self.context.policy.checks.temporary_access.within) * MINUTE_US
         bearers = frozenset(names.table_of(span.name) for span in name_history)
         every = [fact for fact in covering.tags.facts(name_history) if fact.kind == "tag"]
         for metastore_id in metastores_of(every):

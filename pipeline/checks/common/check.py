@@ -1,6 +1,6 @@
 """What a check consists of, and the reasons that checks share for being unable to judge."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -34,6 +34,26 @@ class Gap(NamedTuple):
     export: Export | None = None
 
 
+# Gives the names of the parts, and should be `derived`; and finds the cases of one part.
+Split = Callable[[Context], Set[str]]
+FindInPart = Callable[[Context, str], Iterable[Case]]
+
+
+@dataclass(frozen=True)
+class InParts:
+    """An `on_context` that goes part by part. A new fact reruns only the parts that read it.
+
+    No two parts may give the same case.
+    """
+
+    finds: Mapping[Split, FindInPart]
+
+    def __call__(self, context: Context) -> Iterator[Case]:
+        for split, find in self.finds.items():
+            for part in sorted(split(context)):
+                yield from find(context, part)
+
+
 @dataclass(frozen=True)
 class Check:
     """A built-in check or one of the policy's own.
@@ -48,7 +68,7 @@ class Check:
     # A check has one of the next four, unless it is a query, which runs on the evidence.
     # Runs in the agents, on some principals' events. Its cases have a principal and a day.
     on_activity: Callable[[Activity], Iterable[Case]] | None = None
-    # Runs in the alert consumer, on all the facts.
+    # Runs in the alert consumer, on the facts. It runs again when one that it asked for changes.
     on_context: Callable[[Context], Iterable[Case]] | None = None
     # Runs in the alert consumer, on one pipeline's runs.
     on_runs: Callable[[PipelineState], Iterable[Case]] | None = None

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from pipeline.catalog.context import Context, PrincipalType
@@ -55,29 +54,34 @@ class Condition:
         )
 
 
+def securables(context: Context) -> set[str]:
+    """The parts of the checks on conditions."""
+    return Grants.of(context).securables()
+
+
 def conditions(
     context: Context,
+    name: str,
     holders: Mapping[Kind, Collection[PrincipalType]],
     wanted: Callable[[Grant], bool] = lambda grant: True,
 ) -> Iterator[Condition]:
-    """Every principal that ever held a wanted grant or ownership on an object.
+    """Every principal that ever held a wanted grant or ownership on the object.
 
     `holders` says which types of principal count for grants, and which for owners. A rename ends
     the condition under the old name and starts one under the new.
     """
-    grants, type_of = Grants.of(context), cache(context.type_of)
-    for name in dict.fromkeys(name for kind in holders for name in grants.names(kind)):
-        by_subject: defaultdict[str, dict[str, list[Grant]]] = defaultdict(dict)
-        for kind, types in holders.items():
-            facts = grants.about(kind, name)
-            if not any(fact.subject and type_of(fact.subject) in types for fact in facts):
-                continue
-            for metastore_id in metastores_of(facts):
-                for grant in grants.history(kind, name, metastore_id):
-                    if grant.shown_by and type_of(grant.grantee) in types and wanted(grant):
-                        by_subject[grant.grantee].setdefault(metastore_id, []).append(grant)
-        for subject, held in by_subject.items():
-            yield from _by_metastore(subject, name, held)
+    grants, type_of = Grants.of(context), context.type_of
+    by_subject: defaultdict[str, dict[str, list[Grant]]] = defaultdict(dict)
+    for kind, types in holders.items():
+        facts = grants.about(kind, name)
+        if not any(fact.subject and type_of(fact.subject) in types for fact in facts):
+            continue
+        for metastore_id in metastores_of(facts):
+            for grant in grants.history(kind, name, metastore_id):
+                if grant.shown_by and type_of(grant.grantee) in types and wanted(grant):
+                    by_subject[grant.grantee].setdefault(metastore_id, []).append(grant)
+    for subject, held in by_subject.items():
+        yield from _by_metastore(subject, name, held)
 
 
 def _by_metastore(subject: str, name: str, held: dict[str, list[Grant]]) -> Iterator[Condition]:

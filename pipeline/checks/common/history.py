@@ -159,16 +159,9 @@ class History:
         self.principal = principal
         self.policy = context.policy
         self.first_day = first_day
-        self._notes, self._context = notes, context
-        self.used_facts = False
+        self._notes, self.context = notes, context
         # For each mention that was asked about, the day before which other people's notes count.
         self.used_mentions: dict[Mention, int] = {}
-
-    @property
-    def context(self) -> Context:
-        """A check that uses this is run again at every new fact. `policy` costs nothing."""
-        self.used_facts = True
-        return self._context
 
     def since(self, first_day: int) -> "History":
         """The same for other days. What is asked of other people's notes is recorded here too."""

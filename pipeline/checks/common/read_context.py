@@ -7,7 +7,9 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from pipeline.catalog.context import Context
-from pipeline.catalog.timeline import items_of, statements
+from pipeline.catalog.derived import derived
+from pipeline.catalog.indexes import indexed
+from pipeline.catalog.timeline import holdings, in_metastore, items_of, metastores_of, statements
 from pipeline.checks.common.brief_access import BriefAccess
 from pipeline.checks.common.brief_untagging import BriefUntagging
 from pipeline.model import names, spans
@@ -72,47 +74,75 @@ class ReadContext:
 
     @cached_property
     def _services_with_addresses(self) -> frozenset[str]:
-        return frozenset(
-            fact.object
-            for fact in self.context.every("principal")
-            if fact.subject == "service_principal" and names.is_email(fact.object)
-        )
+        return _services_with_addresses(self.context)
 
-    @cached_property
+    @property
     def protection_changes(self) -> dict[tuple[int, str, str], list[str]]:
         """Which masks and row filters each event really changed, by its time, id and actor.
 
         `updateTables` repeats the whole table on ordinary writes, so only a difference counts.
         """
-        found: defaultdict[tuple[int, str, str], list[str]] = defaultdict(list)
-        for kind, label in _PROTECTIONS.items():
-            changes = {
-                (fact.time_us, fact.event_id, fact.actor)
-                for name, metastore_id in self.context.objects(kind)
-                for fact in _real_changes(self.context.about(kind, name, metastore_id))
-            }
-            for identity in changes:
-                found[identity].append(label)
-        return dict(found)
+        return _protection_changes(self.context)
 
-    @cached_property
+    @property
     def protecting_functions(self) -> dict[ProtectingFunction, Spans]:
         """When each function was behind some table's column mask or row filter."""
-        context = self.context
-        return context.cached("functions", lambda: _protecting(context), tuple(_PROTECTIONS))
+        return _protecting_functions(self.context)
 
 
-def _protecting(context: Context) -> dict[ProtectingFunction, Spans]:
+@derived
+def _services_with_addresses(context: Context) -> frozenset[str]:
+    return frozenset(
+        fact.object
+        for fact in context.every("principal")
+        if fact.subject == "service_principal" and names.is_email(fact.object)
+    )
+
+
+@derived
+def _protection_changes(context: Context) -> dict[tuple[int, str, str], list[str]]:
+    found: defaultdict[tuple[int, str, str], list[str]] = defaultdict(list)
+    for kind, label in _PROTECTIONS.items():
+        for identity in _changing(context, kind):
+            found[identity].append(label)
+    return dict(found)
+
+
+@derived
+def _protecting_functions(context: Context) -> dict[ProtectingFunction, Spans]:
+    return {
+        function: spans.united_values(by_table)
+        for kind in _FUNCTIONS
+        for function, by_table in _protecting(context, kind).items()
+    }
+
+
+@indexed
+def _changing(facts: tuple[Fact, ...]) -> dict[tuple[int, str, str], bool]:
+    return {
+        (fact.time_us, fact.event_id, fact.actor): True
+        for metastore_id in _protected_in(facts)
+        for fact in _real_changes(in_metastore(facts, metastore_id))
+    }
+
+
+@indexed
+def _protecting(facts: tuple[Fact, ...]) -> dict[ProtectingFunction, Spans]:
     found: defaultdict[ProtectingFunction, list[tuple[int, int]]] = defaultdict(list)
-    for kind, label in _FUNCTIONS.items():
-        for table, metastore_id in context.objects(kind):
-            for held in context.holdings(kind, table, metastore_id):
-                parts = (held.value if kind == "mask" else held.subject).split(".")
-                # A short name is taken to lie beside its table.
-                name = ".".join([*table.split(".")[:-1][: max(3 - len(parts), 0)], *parts])
-                key = ProtectingFunction(name, metastore_id, label)
-                found[key].append((held.start_us, held.end_us))
+    kind, table = facts[0].kind, facts[0].object
+    for metastore_id in _protected_in(facts):
+        for held in holdings(in_metastore(facts, metastore_id)):
+            parts = (held.value if kind == "mask" else held.subject).split(".")
+            # A short name is taken to lie beside its table.
+            name = ".".join([*table.split(".")[:-1][: max(3 - len(parts), 0)], *parts])
+            key = ProtectingFunction(name, metastore_id, _FUNCTIONS[kind])
+            found[key].append((held.start_us, held.end_us))
     return {function: spans.union(when) for function, when in found.items()}
+
+
+def _protected_in(facts: tuple[Fact, ...]) -> list[str]:
+    """Nearly every table's facts only ever say that it has no protection."""
+    return metastores_of(facts) if any(fact.subject for fact in facts) else []
 
 
 def _real_changes(facts: list[Fact]) -> list[Fact]:

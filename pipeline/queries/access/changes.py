@@ -115,7 +115,7 @@ def made(context: Context, period: Period) -> list[Change]:
         for kind in kinds
         for name, metastore_id in context.objects(kind)
         for change in _history(
-            list(context.membership.facts.get(name, ()))
+            list(context.membership.facts(name))
             if kind == "member"
             else context.about(kind, name, metastore_id)
         )

@@ -100,7 +100,7 @@ class Directory(NamedTuple):
 def directory_of(usage: Usage, context: Context) -> Directory:
     """The directory for some usage. The context must have its lineage."""
     named = {*context.policy.groups, *context.facts("member"), *context.facts("principal")}
-    named.update(member for group in context.declared_groups.values() for member in group)
+    named.update(member for group in context.membership.declared().values() for member in group)
     named.update(fact.subject for kind in GRANT_KINDS for fact in context.every(kind))
     named.update(fact.subject for fact in context.every("member"))
     principals = including(principals_in(usage.rows(), once=True), named - {""})

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from copy import copy
 from functools import cache
 from typing import get_args
@@ -99,7 +99,7 @@ class Holders:
     def set_of(self, principals: Iterable[str]) -> int:
         return sum(self._bits.get(name, 0) for name in set(principals))
 
-    def now_in(self, members: Members) -> int:
+    def now_in(self, members: Mapping[str, spans.Spans]) -> int:
         now = [
             name for name, when in members.items() if spans.contains(when, self._in_force.time_us)
         ]

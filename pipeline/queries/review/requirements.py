@@ -10,7 +10,8 @@ import polars as pl
 from pipeline.catalog.grants import OWNERSHIP
 from pipeline.catalog.renames import NameHistory, name_at
 from pipeline.lineage.history import LineageHistory
-from pipeline.lineage.metastores import PLACED_KINDS, metastores_in
+from pipeline.lineage.metastores import PLACED_KINDS
+from pipeline.lineage.placed import metastores_in
 from pipeline.lineage.walk import reachable
 from pipeline.model import names, spans
 from pipeline.model.spans import ALL_TIME, Spans

@@ -55,11 +55,9 @@ def never_ran(policy: Policy, seen: dict[str, Row]) -> list[Row]:
 class Ownership:
     """Each pipeline's owner, schedule and outputs. The owner is whoever would get its alert now."""
 
-    def __init__(self, context: Context, earlier: "Ownership | None" = None) -> None:
+    def __init__(self, context: Context) -> None:
         self._policy, self._router = context.policy, Router(context)
-        self._downstream: Downstream = Downstream(context)
-        if earlier and earlier._downstream.holds_for(context):
-            self._downstream = earlier._downstream
+        self._downstream = Downstream(context)
         self._known: dict[tuple[Any, ...], Row] = {}
 
     def of(self, summary: Row) -> Row:

@@ -11,6 +11,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from pipeline.kafka import audit_batches
 from pipeline.kafka.connection import Connection
 from pipeline.kafka.drain import wait_until_drained
@@ -43,6 +45,18 @@ class Process:
     @property
     def output(self) -> str:
         return self.log.read_text(errors="replace")
+
+    @property
+    def cpu_s(self) -> float:
+        """So far, with that of its living children."""
+        return sum(sum(each.cpu_times()[:2]) for each in self._with_children())
+
+    @property
+    def memory_mb(self) -> float:
+        return float(sum(each.memory_full_info().pss for each in self._with_children())) / 1e6
+
+    def _with_children(self) -> list[psutil.Process]:
+        return [root := psutil.Process(self.pid), *root.children(recursive=True)]
 
     def send(self, number: signal.Signals) -> None:
         self.popen.send_signal(number)

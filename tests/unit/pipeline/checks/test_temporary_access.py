@@ -150,7 +150,7 @@ def test_an_undoing_reaches_back_to_the_gain_and_other_facts_reach_nobody():
     given, taken = grant(to="bi")
     before = context(given, **RULES, groups={"bi": [EVE]})
     after = before.extended([taken])
-    assert affected_by(ReadContext(before), ReadContext(after)) == (at(GAINED), {"bi", EVE})
+    assert affected_by(ReadContext(before), ReadContext(after))[:2] == (at(GAINED), {"bi", EVE})
     others = [*grant("hr.gold.offices"), lasting("sales", "far")]
     assert affected_by(ReadContext(after), ReadContext(after.extended(others))) is None
 

@@ -85,7 +85,7 @@ def test_the_same_flow_in_a_second_metastore_is_news_and_only_there_is_a_grant_e
         Sensitivity.of(context(*[*each, *facts_of(eu("y", "z"))], sensitive=[SALARY]))
         for each in (facts, more)
     )
-    assert after.first_difference_in_copies(before) == at("01 09:00")
+    assert min(time_us for _, time_us in after.differences(before)) == at("01 09:00")
 
 
 def test_a_name_means_each_table_unless_a_metastore_is_chosen(tmp_path):

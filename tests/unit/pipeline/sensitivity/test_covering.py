@@ -178,16 +178,18 @@ def test_grants_owners_and_lineage_follow_a_renamed_schema():
     assert sorted(graph.datasets) == ["c.t.a", "c.t.b"]
 
 
-def test_only_facts_that_change_what_is_covered_have_everybody_judged_again():
+def test_only_facts_that_change_what_is_covered_have_its_readers_judged_again():
     for rule, relevant, irrelevant in [
         ({"tables": [PAYROLL]}, renamed("hr.gold", "hr.tmp"), renamed("hr.silver", "hr.tmp")),
         ({"columns": ["*.ssn"]}, columns_fact(PAYROLL, ["ssn"]), columns_fact(PAYROLL, ["id"])),
         ({"tags": ["pii"], "within": ["hr"]}, tagged(SSN), tagged("dev.s.t")),
     ]:
-        assert affected([], [relevant], **rule) == (ALWAYS, None)
+        scope = affected([], [relevant], **rule)
+        assert scope.since_us == ALWAYS
+        assert scope.readers.objects & {PAYROLL, "hr.gold"}
         assert affected([], [irrelevant], **rule) is None
     detected = fact("classification", "listed", "03 00:00", SSN, "pii")
-    assert affected([], [detected], tags=["pii"]) == (at("03 00:00"), None)
+    assert affected([], [detected], tags=["pii"]) == (at("03 00:00"), None, (set(), {PAYROLL}))
 
 
 def test_a_column_pattern_marks_only_tables_known_to_have_the_column(tmp_path):

@@ -169,7 +169,7 @@ def test_only_an_edge_that_carries_sensitive_data_sends_reads_to_be_judged_again
         for column in ("office", "salary")
     )
     assert affected_by(before, harmless) is None
-    assert affected_by(before, harmful) == (at("03 09:00"), None)
+    assert affected_by(before, harmful).since_us == at("03 09:00")
 
 
 def exposed(*grants, **policy):
@@ -213,8 +213,8 @@ def test_the_check_is_off_without_lineage_and_unknown_without_the_copies_grants(
 
 
 def copies_of(links, sources):
-    spread = Propagation(context(*facts_of(*links)))
-    return spread.copies((DatasetColumn(f"lake.s.{name}", "*"), when) for name, when in sources)
+    columns = ((DatasetColumn(f"lake.s.{name}", "*"), when) for name, when in sources)
+    return Propagation(context(*facts_of(*links))).spread(columns).copies
 
 
 @pytest.mark.parametrize("step", [1, -1])

@@ -283,13 +283,16 @@ def test_a_late_fact_rejudges_whom_it_reaches_and_nobody_else(late, expected):
     viewers = fact("member", "listed", "01 00:00", "viewers", BO)
     before = context(*DEFINED, FOR_HR, grant("viewers", VIEW), viewers, **POLICY, **HARMLESS)
     scope = affected_by(ReadContext(before), ReadContext(before.extended(late)))
-    assert scope == (None if expected == () else (at("04 00:00"), expected))
+    assert (scope and scope[:2]) == (None if expected == () else (at("04 00:00"), expected))
 
 
-@pytest.mark.parametrize("late", [[STORED], DEFINED, [FOR_HR]])
-def test_a_late_path_view_or_list_of_grants_rejudges_everybody(late):
+@pytest.mark.parametrize(
+    ("late", "used"), [([STORED], f"{STORED.value}/"), (DEFINED, VIEW), ([FOR_HR], PAYROLL)]
+)
+def test_a_late_path_view_or_list_of_grants_rejudges_those_who_used_it(late, used):
     before = context(**POLICY, **HARMLESS)
-    assert affected_by(ReadContext(before), ReadContext(before.extended(late))) == (ALWAYS, None)
+    scope = affected_by(ReadContext(before), ReadContext(before.extended(late)))
+    assert scope == (ALWAYS, None, (set(), {used}))
 
 
 @pytest.mark.parametrize(

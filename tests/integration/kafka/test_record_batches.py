@@ -63,7 +63,7 @@ def test_every_compression_size_and_transaction_from_any_offset(bootstrap, prefi
     ]
     assert len(expected) == 5 * 80 + 2 * 20
     assert read_in_batches(connection, place, 0, end) == expected
-    monkeypatch.setattr(batches, "_LOT_BYTES", 1)
+    monkeypatch.setattr(batches, "_TAKEN_BYTES", 1)
     for start in (87, 425):
         later = [each for each in expected if each[0] >= start]
         assert read_in_batches(connection, place, start, end) == later

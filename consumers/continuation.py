@@ -42,8 +42,8 @@ from pipeline.kafka.context_topic import Update
 from pipeline.kafka.lease import Lease
 from pipeline.kafka.progress import FEED, HEARTBEAT_S, ProgressBoard
 from pipeline.kafka.reader import PartitionReader
-from pipeline.kafka.sender import Sender
 from pipeline.kafka.services import Services
+from pipeline.kafka.transactions import KeyedRecord
 from pipeline.model.alerts import CORRECTION_HEADER
 from pipeline.model.day_notes import HISTORY_DAYS
 from pipeline.model.errors import InputError
@@ -150,11 +150,10 @@ class _Continuation:
     def _send_alerts(self, stamp: int, stored: AlertMap) -> None:
         """Send the current alerts as corrections, which page nobody. Ids and revisions carry on."""
         services = self._services
-        with new_alert_writer(services) as producer, PartitionReader(services.connection) as reader:
+        with new_alert_writer(services) as writer, PartitionReader(services.connection) as reader:
             positions = load_state(services, reader).positions
             known = AlertMap(alert for _, alert in load_alerts(services, reader) if alert)
-            sender, first_run_us = Sender(services.connection, producer), NEVER
-            producer.begin_transaction()
+            first_run_us = NEVER
             for number, alert in enumerate(stored.values(), 1):
                 if alert.check in RUN_CHECKS and alert.first_event_time:
                     first_run_us = min(first_run_us, parse_iso(alert.first_event_time))
@@ -163,24 +162,19 @@ class _Continuation:
                     # These topics fed the evidence before, and never stored their last word.
                     alert = alert.model_copy(update={"revision": alert.revision + 1})
                 if not ours or ours.revision < alert.revision:
-                    value, headers = alert.model_dump_json(), [(CORRECTION_HEADER, b"true")]
-                    sender.send(
-                        services.topics["alerts"], value.encode(), key=alert.id, headers=headers
-                    )
+                    record: KeyedRecord = alert.id, alert.document(), [(CORRECTION_HEADER, b"true")]
+                    writer.send_all(services.topics["alerts"], [record])
                 if number % _ALERTS_A_TRANSACTION == 0:
-                    sender.confirm()
-                    producer.commit_transaction()
+                    writer.commit()
                     self._step()
-                    producer.begin_transaction()
             positions.context_position = stamp
             positions.meanings = 1 if is_judged_by_older_meanings(self._evidence) else MEANINGS
             positions.first_run_us = min(positions.first_run_us, first_run_us)
             if thinned := self._evidence.thinned_days():
                 last_day = max([*thinned, *self._evidence.days_to_judge()])
                 positions.note_ages.short_until_day = min(max(thinned) + HISTORY_DAYS, last_day)
-            send_state(services, sender, [(POSITIONS, positions)])
-            sender.confirm()
-            producer.commit_transaction()
+            send_state(services, writer, [(POSITIONS, positions)])
+            writer.commit()
 
     def _rebuild_agents(self, stamp: int, alerted: Mapping[int, Set[str]]) -> None:
         """Judge the stored days as the agents would, and leave them a checkpoint each."""

@@ -25,6 +25,7 @@ from consumers.scheduler.scheduler import origins_of, send_outcomes
 from pipeline.alerts.check_results import AlertCounts
 from pipeline.evidence.ownership import EvidenceOwner
 from pipeline.evidence.store import Evidence, latest_of
+from pipeline.evidence.stored_alerts import StoredAlerts
 from pipeline.kafka.connection import Connection
 from pipeline.kafka.drain import wait_until_drained
 from pipeline.kafka.reader import Partition, PartitionReader
@@ -157,8 +158,7 @@ def scan(
         context = evidence.context()
         loaded = load.document(duplicates + duplicate_events(evidence, load))
         coverage = evidence.coverage(context.policy).with_runs(evidence.runs.scan().collect())
-        alerts = evidence.alert_map()
-        alert_counts = AlertCounts(alerts.values())
+        alerts, alert_counts = StoredAlerts(evidence.alerts), AlertCounts()
         report = build_report(loaded, alerts, coverage, context, outcomes, alert_counts)
         days = range(load.first_us // DAY_US, load.reached_us // DAY_US + 1)
         record_scan(evidence, alert_counts, coverage, context, outcomes, as_of_us, days)

@@ -1,9 +1,8 @@
 """The alert consumer, which is the only writer of the alerts and incidents topics."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import Any
 
 from pydantic import ValidationError
 
@@ -28,9 +27,10 @@ from pipeline.kafka.context_topic import Entry
 from pipeline.kafka.lease import HoldsLease
 from pipeline.kafka.progress import Progress, ProgressBoard, ProgressReporter
 from pipeline.kafka.reader import PartitionReader, Record
-from pipeline.kafka.sender import Sender
+from pipeline.kafka.sender import reject_record
 from pipeline.kafka.services import Services
 from pipeline.kafka.topic_retention import CLOSE_SEGMENTS_EVERY_S, close_segments
+from pipeline.kafka.transactions import Headers, TransactionWriter
 from pipeline.model.alerts import CORRECTION_HEADER, NOTIFY_HEADER, Alert
 from pipeline.model.rejects import Reject
 from pipeline.model.times import NEVER, SECOND_US, now_us
@@ -41,6 +41,12 @@ _SAVE_EVERY_S = 30
 _MOST_DRAFTS = 10_000
 # For how long a large change of context may keep the alerts about reads waiting.
 _CATCH_UP_S = 0.25
+# By whether a revision is a correction, and whether it is news.
+_HEADERS: dict[tuple[bool, bool], Headers | None] = {
+    (False, False): None,
+    (True, False): [(CORRECTION_HEADER, b"true")],
+    (False, True): [(NOTIFY_HEADER, b"true")],
+}
 
 
 def run_alert_consumer(
@@ -52,14 +58,14 @@ def run_alert_consumer(
     """
     connection = services.connection
     with (
-        new_alert_writer(services) as producer,
+        new_alert_writer(services) as writer,
         PartitionReader(connection, wait_ms=200, may_rest=True) as reader,
         PartitionReader(connection, wait_ms=20) as reports,
         PartitionReader(connection, wait_ms=20) as runs,
     ):
         board = ProgressBoard(reports, services.topics)
         consumer = AlertConsumer(
-            services, reader, producer, LaggingPartitions(services, board, reports)
+            services, reader, writer, LaggingPartitions(services, board, reports)
         )
         consumer.follow_runs(runs, evidence_url)
         feeds = FeedWatch(services, board)
@@ -79,13 +85,13 @@ class AlertConsumer:
         self,
         services: Services,
         reader: PartitionReader,
-        producer: Any,
+        writer: TransactionWriter,
         lagging: LaggingPartitions | None = None,
     ) -> None:
         self._lagging = lagging
         self._services = services
         self._reader = reader
-        self._transactions = producer
+        self._writer = writer
         self._plain = services.sender()
         self._reporter = ProgressReporter(self._plain, services.topics)
         self._findings = services.place("findings")
@@ -194,7 +200,7 @@ class AlertConsumer:
             self._close_segments_at = time.monotonic() + CLOSE_SEGMENTS_EVERY_S
             services = self._services
             ours = [services.topics[role] for role in ("alerts", "incidents", "fences")]
-            close_segments(services.connection, self._transactions, ours)
+            close_segments(self._writer, ours)
             # Each agent then writes to the reads topic.
             services.mark_partitions()
 
@@ -214,33 +220,31 @@ class AlertConsumer:
         has_moved = even_if_quiet and self._fences != self._saved
         if not (revisions or incidents or self._rejects or has_moved):
             return
-        sender = Sender(self._services.connection, self._transactions)
-        self._transactions.begin_transaction()
-        last = self._send(sender, revisions)
-        for key, value in incidents:
-            sender.send(self._services.topics["incidents"], value, key=key)
-        sender.confirm()
-        self._transactions.commit_transaction()
-        if last:
-            self._alerts_end = last.value.offset + 1
+        self._send(revisions, incidents)
+        self._writer.commit()
+        self._alerts_end = self._writer.ends.get(self._services.topics["alerts"], self._alerts_end)
         self._reporter.beat()
         self._rejects = []
         self._saved, self._saved_at = self._fences.model_copy(deep=True), time.monotonic()
 
-    def _send(self, sender: Sender, revisions: Sequence[Revision]) -> Any:
-        topics, last = self._services.topics, None
-        for alert, correction in revisions:
-            marks = {CORRECTION_HEADER: correction, NOTIFY_HEADER: alert.id in self._folder.news}
-            headers = [(name, b"true") for name, is_set in marks.items() if is_set] or None
-            value = alert.model_dump_json().encode()
-            last = sender.send(topics["alerts"], value, key=alert.id, headers=headers)
+    def _send(
+        self, revisions: Sequence[Revision], incidents: Iterable[tuple[str, bytes | None]]
+    ) -> None:
+        services, writer, folder = self._services, self._writer, self._folder
+        document, news = folder.current.document, folder.news
+        alerts = [
+            (alert.id, document(alert.id), _HEADERS[correction, alert.id in news])
+            for alert, correction in revisions
+        ]
+        writer.send_all(services.topics["alerts"], alerts)
+        for key, value in incidents:
+            writer.send(services.topics["incidents"], value, key=key)
         for reject in self._rejects:
-            sender.reject(topics, reject)
-        send_state(self._services, sender, self._folder.thresholds.take_unsaved().items())
-        send_state(self._services, sender, self._folder.unjudged.take_unsaved())
-        send_notes(self._services, sender, self._folder.history.notes)
-        send_state(self._services, sender, [(POSITIONS, self._fences)])
-        return last
+            writer.send(services.topics["rejects"], reject_record(reject), key=reject.id)
+        send_state(services, writer, folder.thresholds.take_unsaved().items())
+        send_state(services, writer, folder.unjudged.take_unsaved())
+        send_notes(services, writer, folder.history.notes)
+        send_state(services, writer, [(POSITIONS, self._fences)])
 
     def _follow_context(self) -> None:
         services, log = self._services, self._services.context.log

@@ -1,8 +1,8 @@
 """The alert consumer's state in Kafka: the alerts, and the fences topic that commits with them."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from contextlib import closing, suppress
+from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -13,8 +13,8 @@ from pipeline.checks.common.failures import UNJUDGED, CheckFailure
 from pipeline.checks.common.history import Notes, saved_notes
 from pipeline.kafka import envelope
 from pipeline.kafka.reader import PartitionReader
-from pipeline.kafka.sender import Sender, new_producer
 from pipeline.kafka.services import Services
+from pipeline.kafka.transactions import TransactionWriter
 from pipeline.model.alerts import Alert
 from pipeline.model.day_notes import DayNote
 from pipeline.model.times import NEVER
@@ -45,25 +45,9 @@ class AlertState(NamedTuple):
     notes: Iterator[DayNote]
 
 
-@contextmanager
-def new_alert_writer(services: Services) -> Iterator[Any]:
-    """Open the transactional producer of alerts.
-
-    This fences the former writer and settles its last transaction, so do it before reading the
-    state.
-    """
-    producer = new_producer(
-        services.connection,
-        transactional_id=f"{services.topics.prefix}.alerts",
-        delivery_timeout_ms=60_000,
-        max_block_ms=15_000,
-        linger_ms=5,
-    )
-    try:
-        producer.init_transactions()
-        yield producer
-    finally:
-        producer.close(timeout=1)
+def new_alert_writer(services: Services) -> closing[TransactionWriter]:
+    """This fences the former writer, so call it before reading the state."""
+    return closing(TransactionWriter(services.connection, f"{services.topics.prefix}.alerts"))
 
 
 def load_alerts(services: Services, reader: PartitionReader) -> Iterator[tuple[int, Alert | None]]:
@@ -98,7 +82,7 @@ def load_state(services: Services, reader: PartitionReader) -> AlertState:
 
 
 def send_state(
-    services: Services, sender: Sender, changes: Iterable[tuple[str, BaseModel | None]]
+    services: Services, writer: TransactionWriter, changes: Iterable[tuple[str, BaseModel | None]]
 ) -> None:
     """Write keys of the fences topic. A value of None deletes its key."""
     for key, model in changes:
@@ -107,10 +91,10 @@ def send_state(
             record = envelope.seal(
                 _kind_of(key), {}, envelope.compress(model.model_dump_json().encode())
             )
-        sender.send(services.topics["fences"], record, key=key)
+        writer.send(services.topics["fences"], record, key=key)
 
 
-def send_notes(services: Services, sender: Sender, notes: Notes) -> None:
+def send_notes(services: Services, writer: TransactionWriter, notes: Notes) -> None:
     """Write the notes that have changed.
 
     They are small and many, so compressing each would gain little and give up the interpreter's
@@ -118,7 +102,7 @@ def send_notes(services: Services, sender: Sender, notes: Notes) -> None:
     """
     for key, value in notes.take_unsaved():
         record = None if value is None else envelope.seal("note", {}, value)
-        sender.send(services.topics["fences"], record, key=key)
+        writer.send(services.topics["fences"], record, key=key)
 
 
 def _kind_of(key: str) -> str:

@@ -9,6 +9,7 @@ import re
 import time
 from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, wait
+from contextlib import closing
 from typing import Any
 
 from consumers.notifier import deliveries_topic
@@ -18,8 +19,8 @@ from consumers.notifier.secrets import AllowedSecrets, UndeliveredError
 from pipeline.kafka.lease import HoldsLease
 from pipeline.kafka.progress import ProgressReporter
 from pipeline.kafka.reader import PartitionReader, Record
-from pipeline.kafka.sender import Sender, new_producer
 from pipeline.kafka.services import Services
+from pipeline.kafka.transactions import TransactionWriter
 from pipeline.model.alerts import NOTIFY_HEADER, Alert
 from pipeline.notifications.known_alerts import KnownAlerts
 from pipeline.notifications.messages import Message
@@ -45,22 +46,15 @@ def run_notifier(services: Services, secrets: AllowedSecrets, holds_lease: Holds
         _wait_for_receivers(services, offsets, holds_lease)
         if not holds_lease():
             return
-        producer = new_producer(
-            services.connection,
-            transactional_id=f"{services.topics.prefix}.{PART}",
-            delivery_timeout_ms=60_000,
-            max_block_ms=15_000,
-        )
-        try:
-            # This fences the former holder, so it precedes reading what that one stored.
-            producer.init_transactions()
-            with PartitionReader(services.connection, wait_ms=100, may_rest=True) as reader:
-                notifier = Notifier(services, secrets, reader, offsets, producer)
-                while holds_lease() and notifier.has_receivers:
-                    notifier.step()
-                notifier.finish()
-        finally:
-            producer.close(timeout=1)
+        name = f"{services.topics.prefix}.{PART}"
+        with (
+            closing(TransactionWriter(services.connection, name)) as writer,
+            PartitionReader(services.connection, wait_ms=100, may_rest=True) as reader,
+        ):
+            notifier = Notifier(services, secrets, reader, offsets, writer)
+            while holds_lease() and notifier.has_receivers:
+                notifier.step()
+            notifier.finish()
 
 
 def _wait_for_receivers(
@@ -105,13 +99,13 @@ class Notifier:
         secrets: AllowedSecrets,
         reader: PartitionReader,
         offsets: PartitionReader,
-        producer: Any,
+        writer: TransactionWriter,
     ) -> None:
         self._secrets = secrets
         # By receiver: why its secrets cannot be had, or else a hash of them.
         self._secret_states: dict[str, str | int] = {}
         self._services, self._reader, self._offsets = services, reader, offsets
-        self._producer = producer
+        self._writer = writer
         self._reporter = ProgressReporter(services.sender(), services.topics)
         self._alerts = services.place("alerts")
         self._in_flight: dict[str, tuple[Receiver, Message, Outcome]] = {}
@@ -289,12 +283,9 @@ class Notifier:
         if not (changes or even_if_unchanged or is_stale):
             return
         changes[deliveries_topic.POSITION] = deliveries_topic.offset_record(self._position)
-        sender = Sender(self._services.connection, self._producer)
-        self._producer.begin_transaction()
         for key, value in changes.items():
-            sender.send(self._services.topics["deliveries"], value, key=key)
-        sender.confirm()
-        self._producer.commit_transaction()
+            self._writer.send(self._services.topics["deliveries"], value, key=key)
+        self._writer.commit()
         self._receipts, outbox.changed, schedule.changed = {}, set(), set()
         self._saved, self._saved_at = self._position, time.monotonic()
 

@@ -1,16 +1,18 @@
-"""Alerts by id, in bounded memory. One mistake in a policy can raise millions."""
+"""Alerts by id, with only the ids in memory. One mistake in a policy can raise millions."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, MutableMapping, ValuesView
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 
 from pipeline.model.alerts import Alert
 from pipeline.model.errors import StorageError
 
-# An alert takes about 3 KB as an object.
+# An alert takes up to 4 KB as an object and a document.
 _IN_MEMORY = 20_000
 _PAGE = 2_000
+# Old releases of SQLite take at most 999 values.
+_AT_ONCE = 499
 
 
 class AlertMap(MutableMapping[str, Alert]):
@@ -18,40 +20,55 @@ class AlertMap(MutableMapping[str, Alert]):
 
     def __init__(self, alerts: Iterable[Alert] = ()) -> None:
         """Of several under one id, the last counts."""
+        # Numbered in order of arrival, so the file only grows at its end and needs no index.
+        self._rows: dict[str, int] = {}
         self._recent: dict[str, Alert] = {}
+        # Of recent alerts, those that somebody has already had to write out.
+        self._documents: dict[str, bytes] = {}
         self._file: sqlite3.Connection | None = None
-        self._count = 0
         for alert in alerts:
             self[alert.id] = alert
 
-    @property
-    def is_large(self) -> bool:
-        return self._file is not None
-
     def __len__(self) -> int:
-        return self._count
+        return len(self._rows)
 
     def __contains__(self, alert_id: object) -> bool:
-        return alert_id in self._recent or bool(self._ask("SELECT 1", alert_id))
+        return alert_id in self._rows
 
     def __getitem__(self, alert_id: str) -> Alert:
-        if alert := self._recent.get(alert_id):
-            return alert
-        if found := self._ask("SELECT document", alert_id):
-            return Alert.model_validate_json(found[0])
-        raise KeyError(alert_id)
+        return self._recent.get(alert_id) or Alert.of_own_document(self.document(alert_id))
 
     def __setitem__(self, alert_id: str, alert: Alert) -> None:
-        self._count += alert_id not in self
+        if alert_id in self._rows:
+            self._recent.pop(alert_id, None)
+            self._documents.pop(alert_id, None)
+        else:
+            self._rows[alert_id] = len(self._rows)
         self._recent[alert_id] = alert
         if len(self._recent) > _IN_MEMORY:
-            self._put_away(_IN_MEMORY // 2)
+            self._put_away(_IN_MEMORY // 4)
 
     def __delitem__(self, alert_id: str) -> None:
         raise TypeError("an alert is withdrawn, and never deleted")
 
     def __iter__(self) -> Iterator[str]:
-        return (alert.id for alert in self.values())
+        return iter(list(self._rows))
+
+    def put(self, alert: Alert, document: bytes) -> None:
+        """Set an alert whose document is at hand."""
+        self[alert.id] = alert
+        self._documents[alert.id] = document
+
+    def document(self, alert_id: str) -> bytes:
+        if document := self._documents.get(alert_id):
+            return document
+        if alert := self._recent.get(alert_id):
+            document = self._documents[alert_id] = alert.document()
+            return document
+        row, query = self._rows[alert_id], "SELECT document FROM alerts WHERE row = ?"
+        assert self._file
+        with _explained():
+            return bytes(self._file.execute(query, (row,)).fetchone()[0])
 
     def values(self) -> ValuesView[Alert]:
         """Every alert. It is safe to replace one while iterating."""
@@ -61,48 +78,33 @@ class AlertMap(MutableMapping[str, Alert]):
         if not self._file:
             yield from list(self._recent.values())
             return
-        after = ""
-        while True:
+        for first in range(0, len(self._rows), _PAGE):
             self._put_away(len(self._recent))
-            query = "SELECT document FROM alerts WHERE id > ? ORDER BY id LIMIT ?"
+            query = "SELECT document FROM alerts WHERE row >= ? ORDER BY row LIMIT ?"
             with _explained():
-                page = self._file.execute(query, (after, _PAGE)).fetchall()
-            if not page:
-                return
-            for (document,) in page:
-                alert = Alert.model_validate_json(document)
-                after = alert.id
-                yield alert
-
-    def by_urgency(self) -> Iterator[Alert]:
-        """Every alert, the most urgent first. Nothing may change while iterating."""
-        if not self._file:
-            yield from sorted(self._recent.values(), key=Alert.urgency)
-            return
-        self._put_away(len(self._recent))
-        with _explained():
-            for (document,) in self._file.execute("SELECT document FROM alerts ORDER BY urgency"):
-                yield Alert.model_validate_json(document)
-
-    def _ask(self, select: str, alert_id: object) -> tuple[str] | None:
-        if not self._file:
-            return None
-        query = f"{select} FROM alerts WHERE id = ?"
-        found: tuple[str] | None = self._file.execute(query, (alert_id,)).fetchone()
-        return found
+                page = self._file.execute(query, (first, _PAGE)).fetchall()
+            yield from (Alert.of_own_document(document) for (document,) in page)
 
     def _put_away(self, count: int) -> None:
-        alerts = [self._recent.pop(alert_id) for alert_id in list(islice(self._recent, count))]
-        rows = ((a.id, "\0".join(map(str, a.urgency())), a.model_dump_json()) for a in alerts)
+        ids = list(islice(self._recent, count))
+        rows = [(self._rows[alert_id], self.document(alert_id)) for alert_id in ids]
         with _explained():
             if not self._file:
                 self._file = sqlite3.connect("", check_same_thread=False)
                 self._file.executescript(
-                    "PRAGMA journal_mode = OFF; PRAGMA cache_size = -32000;"
-                    "CREATE TABLE alerts (id TEXT PRIMARY KEY, urgency TEXT, document TEXT)"
+                    "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF;"
+                    "PRAGMA cache_size = -16000;"
+                    "CREATE TABLE alerts (row INTEGER PRIMARY KEY, document BLOB)"
                 )
             with self._file:
-                self._file.executemany("INSERT OR REPLACE INTO alerts VALUES (?, ?, ?)", rows)
+                # Many to a statement, since each gives up the interpreter's lock.
+                for start in range(0, len(rows), _AT_ONCE):
+                    some = rows[start : start + _AT_ONCE]
+                    marks = ", ".join(["(?, ?)"] * len(some))
+                    values = list(chain.from_iterable(some))
+                    self._file.execute(f"INSERT OR REPLACE INTO alerts VALUES {marks}", values)
+        for alert_id in ids:
+            del self._recent[alert_id], self._documents[alert_id]
 
 
 class _Alerts(ValuesView[Alert]):

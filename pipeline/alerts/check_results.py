@@ -12,7 +12,7 @@ from pipeline.checks.registry import checks_of
 from pipeline.coverage.events import Coverage
 from pipeline.coverage.exports import Export
 from pipeline.coverage.warnings import Caveat
-from pipeline.model.alerts import Alert, State
+from pipeline.model.alerts import HIT_STATES, Alert, State
 from pipeline.model.times import DAY_US, date_of, parse_iso
 from pipeline.policy.schema import Policy
 
@@ -32,14 +32,21 @@ class CountKey(NamedTuple):
 class AlertCounts:
     """How many alerts there are of each kind, counted in one pass however many there are."""
 
-    def __init__(self, alerts: Iterable[Alert]) -> None:
-        self._counts = Counter[CountKey]()
+    def __init__(self, alerts: Iterable[Alert] = ()) -> None:
+        # By check, owning group, state, whether it is a failure, and the date as text.
+        self._counts: defaultdict[tuple[str, str, State, bool, str], int] = defaultdict(int)
         # By check, what its alert says of its failures.
         self._unjudged: dict[str, dict[str, Any]] = {}
         for alert in alerts:
-            self._counts[_kind_of(alert)] += 1
-            if UNJUDGED in alert.details and alert.state != "withdrawn":
-                self._unjudged[alert.check] = alert.details[UNJUDGED]
+            self.add(alert)
+
+    def add(self, alert: Alert) -> Alert:
+        details, date = alert.details, (alert.first_event_time or "")[:10]
+        is_failure = custom.FAILURE in details or UNJUDGED in details
+        self._counts[alert.check, alert.owner_group, alert.state, is_failure, date] += 1
+        if UNJUDGED in details and alert.state != "withdrawn":
+            self._unjudged[alert.check] = details[UNJUDGED]
+        return alert
 
     def failure_of(self, check: str, day: int | None = None) -> Gap | None:
         """Why the check is unknown, if it has raised: on that day, or on any."""
@@ -58,16 +65,12 @@ class AlertCounts:
         return alerts if isinstance(alerts, AlertCounts) else cls(alerts)
 
     def __iter__(self) -> Iterator[tuple[CountKey, int]]:
-        return iter(self._counts.items())
+        for (check, group, state, is_failure, date), count in self._counts.items():
+            day = parse_iso(date) // DAY_US if date else None
+            yield CountKey(check, group, state, state in HIT_STATES, is_failure, day), count
 
 
 AlertsOrCounts = Iterable[Alert] | AlertCounts
-
-
-def _kind_of(alert: Alert) -> CountKey:
-    day = parse_iso(alert.first_event_time) // DAY_US if alert.first_event_time else None
-    is_failure = custom.FAILURE in alert.details or UNJUDGED in alert.details
-    return CountKey(alert.check, alert.owner_group, alert.state, alert.is_hit, is_failure, day)
 
 
 def verdicts(

@@ -238,7 +238,7 @@ class Decisions:
         `standing_since_us` is None unless the alert is about a condition.
         """
         alert = assigned(alert, self.assignments.get(alert.id))
-        if alert.state != "open":
+        if alert.state != "open" or not (self.decisions or self._covers):
             return alert
         if (fact := self.decisions.get(alert.id)) and _holds(
             fact, alert, now_us, standing_since_us

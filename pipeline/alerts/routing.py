@@ -12,8 +12,9 @@ from pipeline.checks import custom
 from pipeline.checks.common.failures import UNJUDGED
 from pipeline.checks.registry import CHECKS, RUN_CHECKS, is_about_a_table
 from pipeline.model import names, patterns, spans
-from pipeline.model.alerts import Alert
+from pipeline.model.alerts import BLANK, Alert, State
 from pipeline.model.cases import Case, Severity
+from pipeline.model.sharing import KINDS_CACHED, SharedDetails, changed, shared
 from pipeline.model.spans import Spans
 from pipeline.model.times import NEVER, iso, parse_iso
 from pipeline.policy.pipelines import entries_for
@@ -69,12 +70,17 @@ def read_owners(context: Context, about: Alert | Case) -> None:
         ownership(context, *place)
 
 
+# A case's check, state, severity and details.
+_Kind = tuple[str, State, Severity | None, SharedDetails]
+
+
 class Router:
     """Chooses owners and severities by one context."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
         self._settings_of = cache(context.policy.settings_of)
+        self._alike: dict[_Kind, Alert] = {}
         self._patterns = sorted(
             context.policy.owners.items(),
             key=lambda entry: (-patterns.specificity(entry[0]), entry[0].count("*"), entry[0]),
@@ -87,25 +93,40 @@ class Router:
         # What someone did goes to the owner of that time; a standing condition to today's.
         time_us = NEVER - 1 if case.day is None or case.first_us is None else case.first_us
         owner_group, owner_source = self._owner(case.check, case.object, case.details, time_us)
-        return Alert(
-            id=case.id,
-            revision=1,
-            state=case.state,
-            check=case.check,
-            severity=case.severity or self._severity(case.check, case.details),
-            principal=_clipped(case.principal),
-            object=_clipped(case.object),
-            owner_group=owner_group,
-            owner_source=owner_source,
-            first_event_time=None if case.first_us is None else iso(case.first_us),
-            last_event_time=None if case.last_us is None else iso(case.last_us),
-            detected_at="",
-            count=case.count,
-            summary=_clipped(case.summary),
-            evidence=_clipped(case.evidence),
-            details={name: _clipped(value) for name, value in case.details.items()}
-            | ({} if case.severity else self._stated(case.check)),
-        )
+        first = None if case.first_us is None else iso(case.first_us)
+        last = first
+        if case.last_us != case.first_us:
+            last = None if case.last_us is None else iso(case.last_us)
+        fields = {
+            "id": case.id,
+            "principal": case.principal,
+            "object": case.object,
+            "owner_group": owner_group,
+            "owner_source": owner_source,
+            "first_event_time": first,
+            "last_event_time": last,
+            "count": case.count,
+            "summary": case.summary,
+            "evidence": case.evidence,
+        }
+        texts = (case.principal or "", case.object or "", case.summary, *case.evidence)
+        if len("".join(texts)) > _TEXT_CHARS or len(case.evidence) > _LIST_ITEMS:
+            fields |= {
+                n: _clipped(fields[n]) for n in ("principal", "object", "summary", "evidence")
+            }
+        kind = case.check, case.state, case.severity, shared(case.details)
+        return changed(self._alike.get(kind) or self._first_of(kind), fields)
+
+    def _first_of(self, kind: _Kind) -> Alert:
+        """An alert with the fields that its kind settles."""
+        check, state, severity, details = kind
+        kept = _clipped(details) | ({} if severity else self._stated(check))
+        fields = {"check": check, "state": state, "revision": 1, "detected_at": ""}
+        severity = severity or self._severity(check, details)
+        if len(self._alike) >= KINDS_CACHED:
+            self._alike.clear()
+        self._alike[kind] = changed(BLANK, fields | {"severity": severity, "details": shared(kept)})
+        return self._alike[kind]
 
     def rerouted(self, alert: Alert) -> Alert:
         """An activity or query alert with the owner and severity that this context gives it."""

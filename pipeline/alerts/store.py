@@ -12,6 +12,7 @@ from pipeline.alerts.naming import named, unnamed
 from pipeline.catalog.context import Context
 from pipeline.model.alerts import Alert
 from pipeline.model.cases import Case
+from pipeline.model.sharing import changed
 from pipeline.model.times import iso, parse_iso
 from pipeline.privacy.erasures import Erasures
 
@@ -134,18 +135,25 @@ class AlertStore:
             self._pass_on_decisions(now_us)
         issued, self.news = [], set()
         now = iso(now_us - now_us % 1_000)
-        for draft, correction in self._drafts.values():
-            before, draft = self.current.get(draft.id), self._handled(draft, now_us)
-            is_old = draft.same_content_as(before) if before else draft.state == "withdrawn"
-            if is_old and draft.id not in self._renamed:
+        for alert_id, (draft, correction) in self._drafts.items():
+            draft = self._handled(draft, now_us)
+            if alert_id in self.current:
+                before = self.current[alert_id]
+                if draft.same_content_as(before) and alert_id not in self._renamed:
+                    continue
+                detected_at = now if _is_back(draft, before) else before.detected_at
+                alert = changed(
+                    draft, {"revision": before.revision + 1, "detected_at": detected_at}
+                )
+                correction = correction or _is_only_refiled(alert, before)
+            elif draft.state == "withdrawn" and alert_id not in self._renamed:
                 continue
-            revision = before.revision + 1 if before else 1
-            detected_at = now if not before or _is_back(draft, before) else before.detected_at
-            alert = draft.model_copy(update={"revision": revision, "detected_at": detected_at})
-            self.current[alert.id] = alert
-            issued.append(Revision(alert, correction or _is_only_refiled(alert, before)))
-            if alert.id in self._loud and alert.state == "open" and not issued[-1].correction:
-                self.news.add(alert.id)
+            else:
+                alert = changed(draft, {"revision": 1, "detected_at": now})
+            self.current[alert_id] = alert
+            issued.append(Revision(alert, correction))
+            if alert_id in self._loud and alert.state == "open" and not correction:
+                self.news.add(alert_id)
         self._drafts, self._renamed, self._loud = {}, set(), set()
         return issued
 
@@ -169,10 +177,10 @@ class AlertStore:
             self._drafts, every, lambda each: self._with_own_decisions(self.latest(each), now_us)
         )
         if before is None:
-            changed = {a.id for a in self.current.values() if _may_have_inherited(a)} | now.keys()
+            moved = {a.id for a in self.current.values() if _may_have_inherited(a)} | now.keys()
         else:
-            changed = {each for each in (*before, *now) if before.get(each) != now.get(each)}
-        for alert_id in sorted(changed - self._drafts.keys()):
+            moved = {each for each in (*before, *now) if before.get(each) != now.get(each)}
+        for alert_id in sorted(moved - self._drafts.keys()):
             self.draft(self.latest(alert_id), corrects=False)
             # Nobody was told of it while it was covered.
             self._loud |= {alert_id} if HANDLING in self.current[alert_id].details else set()
@@ -201,8 +209,8 @@ def _is_back(alert: Alert, before: Alert) -> bool:
     return without_decisions(alert).state == "open" and without_decisions(before).state != "open"
 
 
-def _is_only_refiled(alert: Alert, before: Alert | None) -> bool:
+def _is_only_refiled(alert: Alert, before: Alert) -> bool:
     """Whether only its owner, details or names differ, so that nothing more has happened."""
-    alert, before = unnamed(alert), before and unnamed(before)
+    alert, before = unnamed(alert), unnamed(before)
     told = ("state", "count", "summary", "last_event_time")
-    return before is not None and all(getattr(alert, n) == getattr(before, n) for n in told)
+    return all(getattr(alert, n) == getattr(before, n) for n in told)

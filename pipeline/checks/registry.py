@@ -142,8 +142,8 @@ def _add(judged: Judged, found: list[Case] | CheckFailure) -> None:
 
 def _is_finding(case: Case) -> bool:
     """No built-in check reports on Databricks' own schemas. A policy's own checks may."""
-    is_exempt = case.check in CHECKS and is_about_a_table(case.check)
-    return not (is_exempt and is_internal(case.object or ""))
+    is_own_schema = is_internal(case.object or "")
+    return not (is_own_schema and case.check in CHECKS and is_about_a_table(case.check))
 
 
 def _notes(summarise: Callable[[Activity], Iterable[DayNote]], activity: Activity) -> list[DayNote]:

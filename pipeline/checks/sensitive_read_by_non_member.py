@@ -5,7 +5,7 @@ grants are unknown, and nothing if they held none.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -15,9 +15,12 @@ from pipeline.checks.common import check
 from pipeline.checks.common.activity import Activity, once_each, reader_of, reading_details
 from pipeline.checks.common.check import Check, Gap
 from pipeline.coverage.events import Coverage
+from pipeline.model import spans
 from pipeline.model.cases import Case, Severity
+from pipeline.model.sharing import changed, shared
 from pipeline.model.wording import first_few, times
 from pipeline.policy.sensitive import SensitiveRule
+from pipeline.sensitivity.paths import Path
 from pipeline.sensitivity.reads import IS_DATA, not_allowed
 from pipeline.sensitivity.returned_rows import Returned, summed
 from pipeline.sensitivity.tables import Sensitivity, path_details
@@ -34,16 +37,43 @@ _OF_LOOKUP = {
 def find(activity: Activity) -> Iterator[Case]:
     hits = activity.with_returned(_by_outsiders(activity))
     is_held = (_ROUTE == HELD).any()
-    for found in activity.cases_of_reads(hits, rules=_BROKEN, is_held=is_held, **summed(hits)):
-        path = activity.source_path(found)
-        route = None if found["is_data"] else HELD if found["is_held"] else UNKNOWN
-        what = f"{found['object']}, a copy of {path[0]}," if path else found["object"]
-        did = f"{'looked up' if route else 'read'} {what} {times(found['count'])}"
-        if paths := [name for name in found["logged_as"] if "://" in name]:
-            did += f" by the path {paths[0]}"
-        details = path_details(path) | ({"route": route} if route else {})
-        yield _case(activity, found, did, _OF_LOOKUP.get(route or "", ""), details)
+    more = {"rules": _BROKEN, "is_held": is_held, **summed(hits)}
+    for kind, alike in activity.alike_cases_of_reads(hits, **more):
+        covering = activity.read_context.sensitivity.covering(kind["object"], kind["metastore_id"])
+        times_us = [own["first_us"] for own in alike]
+        during = ((min(times_us), max(times_us) + 1),)
+        is_direct = any(spans.covers(covering.get(rule, ()), during) for rule in kind["rules"])
+        patterns: dict[Path, _Pattern] = {}
+        for own in alike:
+            path = () if is_direct else activity.source_path(kind | own)
+            if path not in patterns:
+                patterns[path] = _of_table(activity, kind | own, path)
+            yield patterns[path].case(own)
     yield from _ambiguous(activity)
+
+
+class _Pattern(NamedTuple):
+    """A case, for others that are alike. Its summary is split around the count."""
+
+    like: Case
+    before: str
+    after: str
+
+    def case(self, own: dict[str, Any]) -> Case:
+        own["summary"] = f"{own['principal']}{self.before}{times(own['count'])}{self.after}"
+        return changed(self.like, own)
+
+
+def _of_table(activity: Activity, found: dict[str, Any], path: Path) -> _Pattern:
+    route = None if found["is_data"] else HELD if found["is_held"] else UNKNOWN
+    what = f"{found['object']}, a copy of {path[0]}," if path else found["object"]
+    paths = [name for name in found["logged_as"] if "://" in name]
+    details = path_details(path) | ({"route": route} if route else {})
+    did, how = (
+        f"{'looked up' if route else 'read'} {what}",
+        f" by the path {paths[0]}" if paths else "",
+    )
+    return _pattern(activity, found, (did, how), _OF_LOOKUP.get(route or "", ""), details)
 
 
 def severity_of(details: Mapping[str, Any]) -> Severity | None:
@@ -79,29 +109,33 @@ def _ambiguous(activity: Activity) -> Iterator[Case]:
     hits = activity.with_returned(hits)
     for found in activity.cases_of_reads(hits, rules=_BROKEN, **summed(hits)):
         tables, found["logged_as"] = found["logged_as"], []
-        did = f"read a shared table logged only as {found['object']} {times(found['count'])}"
+        did = f"read a shared table logged only as {found['object']}"
         doubt = f"; the name is ambiguous, and may mean {first_few(tables, 3)}"
-        yield _case(activity, found, did, doubt, {"may_be": tables})
+        pattern = _pattern(activity, found, (did, ""), doubt, {"may_be": tables})
+        yield pattern.case({name: found[name] for name in ("principal", "count")})
 
 
-def _case(
-    activity: Activity, found: dict[str, Any], did: str, ending: str, details: Mapping[str, Any]
-) -> Case:
+def _pattern(
+    activity: Activity,
+    found: dict[str, Any],
+    deed: tuple[str, str],
+    ending: str,
+    details: dict[str, Any],
+) -> _Pattern:
+    """`deed` is what they did, and how."""
     rules = [activity.policy.sensitive[number] for number in found["rules"]]
     if found["is_data"]:
         returned = Returned.of(found)
         ending, details = f"{ending}; {returned}", {**details, **returned.details()}
-    return Case(
-        **found,
-        check=NAME,
-        summary=f"{reader_of(found)} {did} and {_why(rules)}{ending}",
-        details={
-            "sensitive_rules": [rule.name for rule in rules],
-            "allowed_groups": list(dict.fromkeys(g for r in rules for g in r.allowed_groups)),
-            **reading_details(found),
-            **details,
-        },
-    )
+    details = {
+        "sensitive_rules": [rule.name for rule in rules],
+        "allowed_groups": list(dict.fromkeys(g for r in rules for g in r.allowed_groups)),
+        **reading_details(found),
+        **details,
+    }
+    like = changed(Case(**found, check=NAME, summary=""), {"details": shared(details)})
+    run_by = reader_of(found).removeprefix(found["principal"])
+    return _Pattern(like, f"{run_by} {deed[0]} ", f"{deed[1]} and {_why(rules)}{ending}")
 
 
 def _why(rules: Sequence[SensitiveRule]) -> str:

@@ -1,19 +1,27 @@
 """What judging activity produces: findings for the alert consumer."""
 
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
 
 from pipeline.baseline.candidates import VolumeFindings
 from pipeline.checks.common.failures import CheckFailure
-from pipeline.model.cases import Case
+from pipeline.model.cases import Case, Severity
 from pipeline.model.day_notes import DayNote
+from pipeline.model.sharing import changed, details_in, shared
 
-_CASES = TypeAdapter(list[Case])
-# The document is ordinary JSON. Its lines let a reader take the cases a group at a time.
-_OPENING, _BETWEEN, _CLOSING = b'{"cases":[\n', b",\n", b"\n],"
+_Details = Annotated[bytes, AfterValidator(details_in)]
+# What cases that are alike share: check, apart, state, severity, since_us, and details as JSON.
+_Kind = tuple[str, str, Literal["open", "resolved"], Severity | None, int | None, _Details]
+_ROW_FIELDS = ("principal", "object", "day", "first_us", "last_us", "count", "summary", "evidence")
+_Row = tuple[str | None, str | None, int | None, int | None, int | None, int, str, list[str]]
+_ANY_CASE = Case(check="", principal=None, first_us=None, last_us=None, summary="")
+_GROUP = TypeAdapter(list[tuple[_Kind, list[_Row]]])
+# The document has a line for each group of packed cases, so a reader can take one at a time.
+_OPENING, _BETWEEN, _CLOSING = b'{"packed":[\n', b",\n", b"\n],"
 _GROUP_CASES = 5_000
 
 
@@ -100,13 +108,8 @@ class Findings(BaseModel):
     def document(self) -> bytes:
         if not self.packed_cases:
             return self.model_dump_json().encode()
-        rest = self.model_dump_json(exclude={"cases"}).encode().removeprefix(b"{")
-        packed_cases = [
-            piece
-            for group in (*packed(self.cases), *self.packed_cases)
-            for piece in (_BETWEEN, group)
-        ]
-        return b"".join((_OPENING, *packed_cases[1:], _CLOSING, rest))
+        rest = self.model_dump_json().encode().removeprefix(b"{")
+        return b"".join((_OPENING, _BETWEEN.join(self.packed_cases), _CLOSING, rest))
 
     @classmethod
     def from_document(cls, document: bytes) -> "Findings":
@@ -115,15 +118,38 @@ class Findings(BaseModel):
             return cls.model_validate_json(document)
         end = document.rindex(_CLOSING)
         first, *packed_cases = document[len(_OPENING) : end].split(_BETWEEN)
-        findings = cls.model_validate_json(_OPENING + first + document[end:])
+        findings = cls.model_validate_json(b"{" + document[end + len(_CLOSING) :])
+        findings.cases += unpacked(first)
         findings.packed_cases = packed_cases
         return findings
 
 
 def packed(cases: list[Case]) -> Iterator[bytes]:
     for start in range(0, len(cases), _GROUP_CASES):
-        yield _CASES.dump_json(cases[start : start + _GROUP_CASES])[1:-1]
+        by_kind: defaultdict[_Kind, list[_Row]] = defaultdict(list)
+        for c in cases[start : start + _GROUP_CASES]:
+            by_kind[
+                c.check, c.apart, c.state, c.severity, c.since_us, shared(c.details).text
+            ].append(
+                (
+                    c.principal,
+                    c.object,
+                    c.day,
+                    c.first_us,
+                    c.last_us,
+                    c.count,
+                    c.summary,
+                    c.evidence,
+                )
+            )
+        yield _GROUP.dump_json(list(by_kind.items()))
 
 
 def unpacked(group: bytes) -> list[Case]:
-    return _CASES.validate_json(b"[" + group + b"]")
+    """Raises ValidationError if `packed` did not give it."""
+    cases = []
+    for (check, apart, state, severity, since_us, details), rows in _GROUP.validate_json(group):
+        kind = {"check": check, "apart": apart, "state": state, "severity": severity}
+        like = changed(_ANY_CASE, kind | {"since_us": since_us, "details": details})
+        cases += [changed(like, dict(zip(_ROW_FIELDS, row, strict=False))) for row in rows]
+    return cases

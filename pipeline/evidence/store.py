@@ -18,6 +18,7 @@ from pipeline.evidence import layouts, storage
 from pipeline.evidence.losses import Loss, losses_of
 from pipeline.evidence.parquet import IS_APART
 from pipeline.evidence.storage import is_local
+from pipeline.evidence.stored_alerts import StoredAlerts
 from pipeline.evidence.table import Layout, Table
 from pipeline.lineage.facts import bears_on_renames
 from pipeline.model.alerts import Alert
@@ -112,17 +113,7 @@ class Evidence:
 
     def alert_map(self) -> AlertMap:
         """As `current_alerts`, however many there are."""
-
-        def revisions() -> Iterator[Alert]:
-            for path in self.alerts.files()["path"]:
-                rows = self.alerts.scan_files(pl.Series([path])).select("document").collect()
-                yield from map(Alert.model_validate_json, rows.to_series())
-
-        buffer = AlertMap()
-        for alert in revisions():
-            if (known := buffer.get(alert.id)) is None or alert.revision > known.revision:
-                buffer[alert.id] = alert
-        return buffer
+        return AlertMap(StoredAlerts(self.alerts))
 
     def history(self, id_prefix: str) -> list[Revision]:
         rows = self.alerts.scan().filter(pl.col("id").str.starts_with(id_prefix))

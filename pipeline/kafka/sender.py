@@ -42,6 +42,10 @@ def new_producer(connection: Connection, **options: Any) -> Any:
     return retry_through_outage(connection, lambda: _Producer(**settings))
 
 
+def reject_record(reject: Reject) -> bytes:
+    return orjson.dumps(reject.document(whole=False))
+
+
 class Sender:
     """Sends records, and confirms that they arrived.
 
@@ -85,7 +89,7 @@ class Sender:
         return range(futures[0].value.offset, futures[-1].value.offset + 1)
 
     def reject(self, topics: Topics, reject: Reject) -> None:
-        self.send(topics["rejects"], orjson.dumps(reject.document(whole=False)), key=reject.id)
+        self.send(topics["rejects"], reject_record(reject), key=reject.id)
 
     def confirm(self) -> None:
         """Return only when the cluster holds everything sent so far."""

@@ -11,8 +11,8 @@ from kafka.admin import ConfigResource
 
 from pipeline.kafka.connection import Connection
 from pipeline.kafka.reader import Partition
-from pipeline.kafka.sender import Sender
 from pipeline.kafka.topics import TOPIC_SPECS, Topics, describe_configs, not_shown
+from pipeline.kafka.transactions import TransactionWriter
 from pipeline.model.errors import UnreachableError
 from pipeline.policy.evidence import EvidenceSettings
 
@@ -93,17 +93,14 @@ def delete_before(connection: Connection, offsets: Mapping[Partition, int]) -> N
         admin.delete_records({TopicPartition(*place): at for place, at in offsets.items()})
 
 
-def close_segments(connection: Connection, transactions: Any, names: Iterable[str]) -> None:
+def close_segments(writer: TransactionWriter, names: Iterable[str]) -> None:
     """Let Kafka compact topics that get no records, by a transaction that is aborted.
 
     Kafka compacts only closed segments, and closes one only when it has a record to add.
     """
-    sender = Sender(connection, transactions)
-    transactions.begin_transaction()
     for name in names:
-        sender.send(name, None, key="")
-    sender.confirm()
-    transactions.abort_transaction()
+        writer.send(name, None, key="")
+    writer.abort()
 
 
 def _limits(created_with: Mapping[str, str], settings: EvidenceSettings) -> dict[str, int | None]:

@@ -2,11 +2,14 @@
 
 from typing import Any, Literal
 
+import orjson
 from pydantic import BaseModel, ConfigDict, Field
 
 from pipeline.model.cases import SEVERITY_RANKS, Severity
+from pipeline.model.sharing import changed, details_in
 
 State = Literal["open", "acknowledged", "resolved", "suppressed", "withdrawn"]
+HIT_STATES = ("open", "acknowledged")
 
 # The Kafka header on a revision that corrects the past, and should page nobody. It is not in the
 # document, because whether a finding came on time or late may differ between runs.
@@ -14,6 +17,9 @@ CORRECTION_HEADER = "auditline-correction"
 
 # On a revision that is news: it is no correction, and no replay of history caused it.
 NOTIFY_HEADER = "auditline-notify"
+
+# They come last in a document. No text before them can hold this, since its quotes are escaped.
+_DETAILS = b',"details":'
 
 
 class Alert(BaseModel):
@@ -39,9 +45,23 @@ class Alert(BaseModel):
     evidence: list[str]
     details: dict[str, Any]
 
+    @staticmethod
+    def of_own_document(document: bytes) -> "Alert":
+        """Parse what `document` gave, without validating it."""
+        head, _, details = document.partition(_DETAILS)
+        if not details:
+            return Alert.model_validate_json(document)
+        fields = orjson.loads(head + b"}")
+        del fields["schema"]
+        fields["details"] = details_in(details[:-1])
+        return changed(BLANK, fields)
+
+    def document(self) -> bytes:
+        return _to_json(self)
+
     @property
     def is_hit(self) -> bool:
-        return self.state in ("open", "acknowledged")
+        return self.state in HIT_STATES
 
     def same_content_as(self, other: "Alert") -> bool:
         """Whether the two are equal apart from their revision and the time of detection."""
@@ -52,3 +72,8 @@ class Alert(BaseModel):
         """A sort key that puts what needs action first."""
         rank = SEVERITY_RANKS["critical"] - SEVERITY_RANKS[self.severity]
         return not self.is_hit, rank, self.check, self.first_event_time or "", self.id
+
+
+_to_json = Alert.__pydantic_serializer__.to_json
+# What `changed` fills in.
+BLANK = Alert.model_construct(None, **dict.fromkeys(Alert.model_fields) | {"schema_version": 1})

@@ -1,6 +1,7 @@
 """A case: one violation as a check finds it, before it is given an owner and becomes an alert."""
 
 import hashlib
+from functools import lru_cache
 from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
@@ -52,6 +53,10 @@ def case_id(
     check: str, principal: str | None, name: str | None, day: int | None, apart: str
 ) -> str:
     """Hash what identifies a case. Changing this would raise every stored alert anew."""
-    date = "" if day is None else date_of(day).isoformat()
-    key = "\0".join((check, principal or "", name or "", date, apart))
+    key = "\0".join((check, principal or "", name or "", _date(day), apart))
     return hashlib.sha256(key.encode()).hexdigest()[:16]
+
+
+@lru_cache(maxsize=1_024)
+def _date(day: int | None) -> str:
+    return "" if day is None else date_of(day).isoformat()

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
 from typing import NamedTuple
 
 SECOND_US = 1_000_000
@@ -11,6 +12,7 @@ ALWAYS = -(2**62)
 NEVER = 2**62
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 _ZONE_NAME = re.compile(r"(Z|[+-]\d\d:\d\d)\[[\w/+:-]+\]$")
 _UNIT_MINUTES = {"w": 10_080, "d": 1_440, "h": 60, "m": 1, "min": 1}
 
@@ -23,7 +25,7 @@ def now_us() -> int:
 def to_us(moment: datetime) -> int:
     """Convert a datetime. One without a zone is taken as UTC, whatever the machine's zone."""
     aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-    return (aware - _EPOCH) // timedelta(microseconds=1)
+    return (aware - _EPOCH) // _MICROSECOND
 
 
 def from_us(time_us: int) -> datetime:
@@ -32,13 +34,20 @@ def from_us(time_us: int) -> datetime:
 
 def iso(time_us: int) -> str:
     """ISO 8601 with a Z, and only as many fraction digits as the time needs (0, 3 or 6)."""
-    digits = "microseconds" if time_us % 1000 else "milliseconds" if time_us % SECOND_US else "auto"
-    return from_us(time_us).isoformat(timespec=digits).replace("+00:00", "Z")
+    minute, rest_us = divmod(time_us, MINUTE_US)
+    digits = str(rest_us + 100 * SECOND_US)
+    fraction = digits[3:] if rest_us % 1000 else digits[3:6] if rest_us % SECOND_US else ""
+    return f"{_iso_minute(minute)}{digits[1:3]}{fraction and '.'}{fraction}Z"
+
+
+@lru_cache(maxsize=16_384)
+def _iso_minute(minute: int) -> str:
+    return from_us(minute * MINUTE_US).isoformat()[:17]
 
 
 def parse_datetime(text: str) -> datetime:
     """ISO 8601. The zone's name that Java adds is dropped, since the offset settles the time."""
-    return datetime.fromisoformat(_ZONE_NAME.sub(r"\1", text))
+    return datetime.fromisoformat(_ZONE_NAME.sub(r"\1", text) if "[" in text else text)
 
 
 def parse_iso(text: str) -> int:

@@ -7,17 +7,20 @@ import polars as pl
 import pytest
 
 from auditline.app.backtest import judge
-from auditline.app.report import build_report, print_report_as_json
+from auditline.app.report import build_report, document, print_report_as_json
 from pipeline.alerts import alert_map
 from pipeline.alerts.alert_map import AlertMap
+from pipeline.alerts.store import Revision
 from pipeline.catalog.context import Context
 from pipeline.checks.common.read_context import ReadContext
 from pipeline.coverage.events import Coverage
 from pipeline.engine import held_events, open_days
 from pipeline.engine.held_events import HeldEvents
+from pipeline.evidence import layouts, stored_alerts
 from pipeline.evidence.store import Evidence
 from pipeline.model.errors import StaleWriterError
 from pipeline.model.events import in_schema
+from pipeline.model.times import from_us
 from tests.exactness import test_any_schedule
 from tests.support.builders import PAYROLL_RULE, at, context, event, fact, frame
 from tests.support.commands import settled
@@ -59,25 +62,33 @@ def test_an_alert_map_on_disk_behaves_as_a_dict_even_while_it_is_walked(shrink):
     alerts = forbidden_reads()
     shrink()
     stored, expected = AlertMap(alerts + alerts[:5]), {}
-    assert (stored.is_large, len(stored), "none" in stored) == (True, 25, False)
+    assert (len(stored), "none" in stored) == (25, False)
     for alert in stored.values():
         assert alert.id not in expected
         expected[alert.id] = stored[alert.id] = alert.model_copy(update={"revision": 2})
     assert (dict(stored), len(stored)) == (expected, 25)
 
 
-def test_a_report_of_very_many_alerts_is_the_same_json(shrink, capsys):
-    states = ("open", "resolved", "withdrawn")
+def test_a_report_of_very_many_alerts_is_the_same_json(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(document, "_MOST_HELD", 4)
+    monkeypatch.setattr(stored_alerts, "_PAGE", 3)
+    first, table = forbidden_reads(), writer(tmp_path).alerts
+    states, severities = ("open", "resolved", "withdrawn"), ("low", "high")
     alerts = [
-        a.model_copy(update={"state": states[n % 3]}) for n, a in enumerate(forbidden_reads())
+        a.model_copy(update={"revision": 2, "state": states[n % 3], "severity": severities[n % 2]})
+        for n, a in enumerate(first)
     ]
-    shrink()
+    for some in (alerts[:9], first, alerts[5:]):
+        rows = layouts.alert_rows([Revision(alert, False) for alert in some])
+        table.append(rows.with_columns(stored_at=from_us(0)), {})
     printed = []
-    for given in (alerts, AlertMap(alerts)):
-        print_report_as_json(build_report({}, given, Coverage(), Context()))
+    for given in (alerts, stored_alerts.StoredAlerts(table)):
+        report = build_report({}, given, Coverage(), Context())
+        print_report_as_json(report)
         printed.append(json.loads(capsys.readouterr().out))
     assert printed[0] == printed[1]
-    assert len(printed[0]["alerts"]) == 17
+    assert list(report["alerts"]) == printed[0]["alerts"]
+    assert document.alert_states(report) == {"open": 9, "resolved": 8}
 
 
 def test_held_events_are_each_held_once_through_spills_drops_and_new_codes(shrink):

@@ -4,13 +4,13 @@ from contextlib import ExitStack, closing
 from kafka import TopicPartition
 
 from consumers.alerts.consumer import AlertConsumer
+from consumers.alerts.state import new_alert_writer
 from consumers.common.run_clock import read_clock, send_end_of_load
 from pipeline.evidence.store import Evidence
 from pipeline.kafka.connection import Connection
 from pipeline.kafka.frame_batches import RUN_BATCHES
 from pipeline.kafka.progress import ProgressBoard
 from pipeline.kafka.reader import PartitionReader
-from pipeline.kafka.sender import new_producer
 from pipeline.kafka.services import Services
 from pipeline.kafka.topics import TOPIC_SPECS, ensure_topics, find_topics
 from pipeline.model.alerts import NOTIFY_HEADER
@@ -85,9 +85,7 @@ def test_the_alert_consumer_pages_once_across_restarts_and_an_expired_topic(
         tail, runs, reports = (
             stack.enter_context(PartitionReader(connection, wait_ms=20)) for _ in range(3)
         )
-        producer = new_producer(connection, transactional_id=f"{prefix}.alerts")
-        stack.callback(producer.close)
-        producer.init_transactions()
+        writer = stack.enter_context(new_alert_writer(services))
 
         def send(*reports):
             """As the archiver would, it is stored before the alert consumer has seen it."""
@@ -99,7 +97,7 @@ def test_the_alert_consumer_pages_once_across_restarts_and_an_expired_topic(
             sent.append(end)
 
         def restart():
-            consumer = AlertConsumer(services, tail, producer)
+            consumer = AlertConsumer(services, tail, writer)
             consumer.follow_runs(runs, url)
             consumer.step()
             consumer.commit(even_if_quiet=True)

@@ -11,7 +11,6 @@ import orjson
 from auditline.app.terminal import (
     print_json,
 )
-from pipeline.alerts.alert_map import AlertMap
 from pipeline.alerts.check_results import AlertCounts, verdicts, wanted_exports
 from pipeline.alerts.decisions import expiry_warnings
 from pipeline.alerts.incidents import incidents_of
@@ -20,32 +19,34 @@ from pipeline.catalog.context import Context
 from pipeline.catalog.display_names import DisplayNames, with_names
 from pipeline.coverage.events import Coverage
 from pipeline.coverage.warnings import fold
+from pipeline.evidence.stored_alerts import StoredAlerts
 from pipeline.model.alerts import Alert
 from pipeline.model.times import date_of, now_us
 from pipeline.model.wording import first_few
 from pipeline.queries.checks.sql_checks import Outcome
 
 Report = dict[str, Any]
+# With more alerts than this, a report does not hold their documents.
+_MOST_HELD = 20_000
 
 
 class AlertDocuments:
     """The alerts as documents, by urgency. Each pass makes them anew, which bounds memory."""
 
-    def __init__(self, alerts: AlertMap, counts: AlertCounts) -> None:
-        self._alerts = alerts
+    def __init__(self, alerts: StoredAlerts, counts: AlertCounts) -> None:
+        self.texts = alerts.documents_by_urgency
         self.states = Counter[str]()
         for kind, count in counts:
             self.states[kind.state] += count
+        del self.states["withdrawn"]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return (
-            each.model_dump() for each in self._alerts.by_urgency() if each.state != "withdrawn"
-        )
+        return map(orjson.loads, self.texts())
 
 
 def build_report(
     loaded: dict[str, Any],
-    alerts: Iterable[Alert] | AlertMap,
+    alerts: Iterable[Alert],
     coverage: Coverage,
     context: Context,
     outcomes: Iterable[Outcome] = (),
@@ -54,19 +55,19 @@ def build_report(
 ) -> Report:
     """Return the report. Withdrawn alerts are left out, since they depend on arrival order.
 
-    If `alerts` is a large AlertMap, the report's `alerts` is an iterable instead of a list, and its
-    JSON must be printed with `print_report_as_json`. `only` names the checks to give results of.
+    With very many StoredAlerts, the report's `alerts` is an iterable instead of a list, and its
+    JSON must be printed with `print_report_as_json`. The alerts are added to `counts` on the way.
+    `only` names the checks to give results of.
     """
     documents: Iterable[dict[str, Any]]
-    if isinstance(alerts, AlertMap):
-        counts = counts or AlertCounts(alerts.values())
-        lazy = AlertDocuments(alerts, counts)
-        documents = lazy if alerts.is_large else list(lazy)
+    counts = counts or AlertCounts()
+    if isinstance(alerts, StoredAlerts) and len(alerts) > _MOST_HELD:
+        incidents = incidents_of(map(counts.add, alerts))
+        documents = AlertDocuments(alerts, counts)
     else:
-        alerts = sorted((each for each in alerts if each.state != "withdrawn"), key=Alert.urgency)
-        documents = [alert.model_dump() for alert in alerts]
-        counts = counts or AlertCounts(alerts)
-    incidents = incidents_of(alerts.values() if isinstance(alerts, AlertMap) else alerts)
+        alerts = sorted(map(counts.add, alerts), key=Alert.urgency)
+        incidents = incidents_of(alerts)
+        documents = [alert.model_dump() for alert in alerts if alert.state != "withdrawn"]
     caveats = caveats_of(coverage, context) + expiry_warnings(context.policy, now_us())
     checks = verdicts(counts, coverage, context, {o.check: o.gap for o in outcomes})
     checks = [check for check in checks if only is None or check["name"] in only]
@@ -142,6 +143,6 @@ def print_report_as_json(report: Report) -> None:
     rest = {key: value for key, value in report.items() if key != "alerts"}
     head = orjson.dumps(rest, option=orjson.OPT_INDENT_2).decode().removesuffix("\n}")
     print(f'{head},\n  "alerts": [', end="")
-    for number, alert in enumerate(report["alerts"]):
-        print(",\n   " if number else "\n   ", orjson.dumps(alert).decode(), end="")
+    for number, text in enumerate(report["alerts"].texts()):
+        print(f"{',' if number else ''}\n    {text}", end="")
     print("\n  ]\n}", flush=True)

@@ -1,6 +1,7 @@
 """A clue: the little of an alert that incidents rest on. There may be a million in memory."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
 from sys import intern
@@ -8,15 +9,16 @@ from typing import Any, NamedTuple
 
 from pipeline.alerts.decisions import ASSIGNEE, HANDLING
 from pipeline.alerts.incidents.steps import Step, is_to_a_group, steps_of
-from pipeline.alerts.naming import label_in
+from pipeline.alerts.naming import DISPLAY_NAMES, label_in
 from pipeline.alerts.objects import listed, tables_in
 from pipeline.alerts.routing import STATED_SEVERITY
 from pipeline.checks import custom
 from pipeline.checks.common.failures import UNJUDGED
 from pipeline.checks.registry import CHECKS, is_about_a_table
-from pipeline.model.alerts import Alert, State
+from pipeline.model.alerts import BLANK, Alert, State
 from pipeline.model.cases import SEVERITY_RANKS, Severity
 from pipeline.model.names import EVERYONE
+from pipeline.model.sharing import KINDS_CACHED, SharedDetails, changed
 from pipeline.model.times import DAY_US, parse_iso
 
 LOW, MEDIUM, HIGH = (SEVERITY_RANKS[name] for name in ("low", "medium", "high"))
@@ -43,8 +45,9 @@ class Role(Enum):
     ACT = "act"
 
 
-class Traits(NamedTuple):
-    """What many clues have in common, and so share one object for."""
+@dataclass(frozen=True, eq=False, slots=True)
+class Traits:
+    """What many clues have in common, and so share one object for. It compares by identity."""
 
     check: str
     role: Role
@@ -79,32 +82,51 @@ class Clue(NamedTuple):
     actor: str | None
     # The actor as a summary names them.
     label: str | None
-    object: str | None
-    # The tables that it names besides.
-    tables: tuple[str, ...]
+    day: int
     events: int
+    # Alerts that are alike have the same from here on.
+    object: str | None
+    # The tables that it names besides, and those after its object.
+    tables: tuple[str, ...]
+    objects: tuple[str, ...]
     rows: int | None
     steps: tuple[Step, ...]
+    rank: int
+    is_hit: bool
     traits: Traits
 
-    @property
-    def day(self) -> int:
-        return self.first_us // DAY_US
 
-    @property
-    def rank(self) -> int:
-        return SEVERITY_RANKS[self.traits.severity]
-
-    @property
-    def is_hit(self) -> bool:
-        return self.traits.state in ("open", "acknowledged")
-
-    @property
-    def objects(self) -> tuple[str, ...]:
-        return (self.object, *self.tables) if self.object else self.tables
+_SHARED_FROM = Clue._fields.index("object")
+_traits = lru_cache(maxsize=10_000)(Traits)
 
 
 def clue_of(alert: Alert) -> Clue:
+    details, actor, first = alert.details, alert.principal, alert.first_event_time
+    if type(details) is not SharedDetails or alert.check not in TOLD_BY_TOTALS:
+        return _clue_of(alert)
+    kind = alert.check, alert.severity, alert.state, alert.owner_group, alert.object, details
+    shared, special = _shared_part(*kind)
+    if not (shared and actor and first) or actor in special:
+        return _clue_of(alert)
+    first_us, last, actor = parse_iso(first), alert.last_event_time, intern(actor)
+    last_us = parse_iso(last) if last and last != first else first_us
+    own = first_us, alert.id, last_us, actor, actor, actor, first_us // DAY_US, alert.count
+    return tuple.__new__(Clue, own + shared)
+
+
+@lru_cache(maxsize=KINDS_CACHED)
+def _shared_part(
+    check: str, severity: Severity, state: State, group: str, name: str, details: SharedDetails
+) -> tuple[tuple[Any, ...], frozenset[str]]:
+    """The fields that are the same for every actor, if any are, and the actors who differ."""
+    kind = {"check": check, "severity": severity, "state": state, "owner_group": group}
+    anybody = {"principal": "\0", "first_event_time": "1970-01-01"}
+    clue = _clue_of(changed(BLANK, kind | anybody | {"object": name, "details": details}))
+    is_alike = not clue.steps and DISPLAY_NAMES not in details
+    return clue[_SHARED_FROM:] if is_alike else (), _EVERYBODY.union(clue.traits.helpers)
+
+
+def _clue_of(alert: Alert) -> Clue:
     # A check of the policy's own may use any of our keys for something else.
     details = alert.details if alert.check in CHECKS else {}
     role, helpers = _role(alert), listed(details, "changed_by") or listed(details, "run_by")
@@ -118,7 +140,7 @@ def clue_of(alert: Alert) -> Clue:
     first_us = parse_iso(first) if first else 0
     handling = alert.details.get(HANDLING) or {}
     signs, is_own = _signs(alert, details), alert.check not in CHECKS or UNJUDGED in details
-    traits = Traits(
+    traits = _traits(
         alert.check,
         role,
         alert.severity,
@@ -138,6 +160,8 @@ def clue_of(alert: Alert) -> Clue:
     is_plain = not is_own and (role is Role.CONDITION or alert.check in TOLD_BY_TOTALS)
     is_table = is_about_a_table(alert.check) or not alert.principal
     rows = details.get("rows")
+    name = intern(alert.object) if alert.object and is_table else None
+    tables = tuple(map(intern, tables_in(details)))
     return Clue(
         first_us,
         alert.id,
@@ -145,18 +169,17 @@ def clue_of(alert: Alert) -> Clue:
         intern(actor or f"\0{_subject(alert, details)}"),
         actor and intern(actor),
         actor and intern(label_in(alert.details, actor)),
-        intern(alert.object) if alert.object and is_table else None,
-        tuple(map(intern, tables_in(details))),
+        first_us // DAY_US,
         alert.count,
+        name,
+        tables,
+        (name, *tables) if name else tables,
         rows if isinstance(rows, int) else None,
         () if is_plain else steps_of(alert, actor),
-        _shared(traits),
+        SEVERITY_RANKS[alert.severity],
+        alert.is_hit,
+        traits,
     )
-
-
-@lru_cache(maxsize=10_000)
-def _shared(traits: Traits) -> Traits:
-    return traits
 
 
 def _role(alert: Alert) -> Role:

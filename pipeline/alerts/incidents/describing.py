@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, get_args
 
 from pipeline.alerts.incidents import ranking, summaries
@@ -27,15 +27,24 @@ def event_id(clue: Clue) -> str:
     return incident_id(clue.thread, _LEAVER if clue.traits.check == _LEAVER else clue.day)
 
 
+def _event_ids(clues: Iterable[Clue]) -> set[str]:
+    founders = {(clue.thread, clue.day, clue.traits.check): clue for clue in clues}
+    return set(map(event_id, founders.values()))
+
+
+def _one_of_each_kind(clues: Iterable[Clue]) -> Iterable[Clue]:
+    return {clue.traits: clue for clue in clues}.values()
+
+
 def standing_id(clue: Clue) -> str:
     return incident_id("", clue.traits.cause, clue.traits.owner_group)
 
 
 def event_incident(episodes: Sequence[Episode]) -> Incident:
-    core = [clue for episode in episodes for clue in episode.core]
+    core = sorted((clue for episode in episodes for clue in episode.core), key=_onset)
     beside = [clue for episode in episodes for clue in episode.beside]
     habitual = [clue for episode in episodes for clue in episode.habitual]
-    own_id, usual = event_id(min(core, key=_onset)), {clue.id for clue in habitual}
+    own_id, usual = event_id(core[0]), {clue.id for clue in habitual}
     usual.update(clue.id for clue in _unrelated_downloads(core, beside))
     clues = _gravest_first([*core, *beside, *habitual], usual)
     # What people have closed is no part of what is left to do.
@@ -43,8 +52,8 @@ def event_incident(episodes: Sequence[Episode]) -> Incident:
     told = live if any(clue.is_hit for clue in clues) else clues
     news = [clue for clue in told if clue.id not in usual]
     score, reasons = ranking.of_event(news, rows := ranking.rows_of(news or told))
-    aliases = {*map(event_id, (*core, *habitual)), *map(standing_id, clues)}
-    actors = [clue.actor for clue in (*sorted(core, key=_onset), *clues) if clue.actor]
+    aliases = {*_event_ids(chain(core, habitual)), *map(standing_id, _one_of_each_kind(clues))}
+    actors = [clue.actor for clue in chain(core, clues) if clue.actor]
     return Incident(
         id=own_id,
         kind="event",
@@ -88,7 +97,7 @@ def standing_incident(clues: list[Clue]) -> Incident:
         rows=ranking.rows_of(told),
         summary=summaries.of_standing(told),
         reasons=reasons,
-        aliases=sorted(set(map(event_id, once_news))),
+        aliases=sorted(_event_ids(once_news)),
         **_common(clues),
     )
 
@@ -127,8 +136,8 @@ def _gravest_first(clues: list[Clue], routine: set[str] | None) -> list[Clue]:
 
     def order(clue: Clue) -> tuple[bool, int, int, str]:
         rank = clue.rank
-        if (routine is None or clue.id in routine) and not clue.traits.keeps_severity:
-            rank = min(rank, MEDIUM)
+        if rank > MEDIUM and (routine is None or clue.id in routine):
+            rank = rank if clue.traits.keeps_severity else MEDIUM
         return not clue.is_hit, -rank, clue.first_us, clue.id
 
     return sorted(clues, key=order)
@@ -136,7 +145,7 @@ def _gravest_first(clues: list[Clue], routine: set[str] | None) -> list[Clue]:
 
 def _common(clues: list[Clue]) -> dict[str, Any]:
     """The fields that both kinds have alike. `clues` has the gravest first."""
-    traits = list(dict.fromkeys(clue.traits for clue in clues))
+    traits = list(dict.fromkeys([clue.traits for clue in clues]))
     states = {each.state for each in traits}
     state = next(state for state in get_args(State) if state in states)
     hits = [clue for clue in clues if clue.is_hit]
@@ -148,7 +157,7 @@ def _common(clues: list[Clue]) -> dict[str, Any]:
         "owner_group": groups[0],
         "owner_groups": list(dict.fromkeys([*groups, *(each.owner_group for each in traits)])),
         "checks": list(dict.fromkeys(each.check for each in traits)),
-        "objects": list(islice(dict.fromkeys(n for c in clues for n in c.objects), _OBJECTS)),
+        "objects": list(islice(dict.fromkeys([n for c in clues for n in c.objects]), _OBJECTS)),
         "first_event_time": iso(min(times)) if times else None,
         "last_event_time": iso(max(times)) if times else None,
         "alerts": [clue.id for clue in clues],
@@ -162,7 +171,7 @@ def _owners(clues: list[Clue]) -> Iterable[str]:
     """Among the gravest alerts, one about data says best whose matter it is."""
     gravest = (clue for clue in clues if clue.rank == clues[0].rank and clue.traits.rules)
     named = sorted(islice(gravest, _OBJECTS), key=lambda clue: not clue.object)
-    return (clue.traits.owner_group for clue in (*named[:1], *clues))
+    return [clue.traits.owner_group for clue in (*named[:1], *clues)]
 
 
 def _commonest(values: Iterable[str | None]) -> str | None:

@@ -20,6 +20,7 @@ from pipeline.model.names import with_parents
 from pipeline.model.times import DAY_US, NEVER, date_of
 
 _HALF_MONTH = 15
+_STATES = (Role.CONDITION, Role.COPY)
 # Alerts that are at most this far apart are one episode.
 _GAP_US = 48 * HOUR_US
 # The same again, as a read of one table is, may come after a long weekend, from the third time
@@ -58,6 +59,8 @@ class Others(NamedTuple):
     guests: Sequence[Clue]
     # By object: new grants to groups, copies, and old grants to everybody.
     openings: Callable[[str], Iterable[Clue]]
+    # Those on some objects or what contains them, in order, for each that has any.
+    openings_over: Callable[[tuple[str, ...]], list[list[Clue]]]
     start: FirstDays | None
 
 
@@ -79,20 +82,23 @@ class Thread:
         self._access: defaultdict[str | None, list[Clue]] = defaultdict(list)
         self._first_reads: dict[str | None, Clue] = {}
         for clue in self._clues:
-            if clue.traits.role is Role.ACCESS:
-                self._access[clue.object].append(clue)
-            elif clue.traits.role is Role.READ:
+            if (role := clue.traits.role) is Role.READ:
                 self._first_reads.setdefault(clue.object, clue)
+            elif role is Role.ACCESS:
+                self._access[clue.object].append(clue)
 
     def habits(self) -> Habits:
         return habits_of(self._clues, self._others.start, self._is_by_new_access, self._is_public)
 
     def cut(self, background: Background, habits: Habits) -> tuple[list[Episode], list[Clue]]:
         """The episodes, and the clues that are left for the standing incidents."""
-        core, rest = list[Clue](), list[Clue]()
+        core, rest = list[Clue](), list[tuple[Clue, bool]]()
         for clue in self._clues:
-            is_news = self._can_begin(clue) and not background.is_routine(clue, habits)
-            (core if is_news else rest).append(clue)
+            is_usual = background.is_usual(clue, habits)
+            if is_usual or background.is_browsing(clue) or not self._can_begin(clue):
+                rest.append((clue, is_usual))
+            else:
+                core.append(clue)
         leads = {clue.id: lead for clue in core if (lead := self._lead_to(clue))}
         episodes = list(_chained(core, leads))
         for episode in episodes:
@@ -100,15 +106,16 @@ class Thread:
         self._link_as_helper(episodes)
         led = {leads[c.id].id: e for e in reversed(episodes) for c in e.core if c.id in leads}
         starts, left, owned = [episode.first_us for episode in episodes], [], []
-        for clue in rest:
-            if copies := self._new_copies_owned(clue):
+        for clue, is_usual in rest:
+            if clue.traits.check == "person_owner" and (copies := self._new_copies_owned(clue)):
                 owned.append(Episode(beside=[clue], links={copy.id for copy in copies}))
                 for copy in copies:
                     if near := _nearest(episodes, starts, copy, _BESIDE_US):
                         near.links.add(copy.id)
-            elif near := led.get(clue.id) or _beside(episodes, starts, clue):
-                (near.habitual if background.is_usual(clue, habits) else near.beside).append(clue)
-                near.links.update([clue.id] if clue.traits.helpers else [])
+            elif episodes and (near := led.get(clue.id) or _beside(episodes, starts, clue)):
+                (near.habitual if is_usual else near.beside).append(clue)
+                if clue.traits.helpers:
+                    near.links.add(clue.id)
             else:
                 left.append(clue)
         return episodes + owned, left
@@ -126,11 +133,11 @@ class Thread:
         return lead is not None
 
     def _is_public(self, read: Clue) -> bool:
-        return any(
-            "everybody" in each.traits.signs and _was_always_so(each, self._others.start)
-            for name in _containers(read)
-            for each in self._others.openings(name)
-        )
+        for openings in self._others.openings_over(read.objects):
+            for each in openings:
+                if "everybody" in each.traits.signs and _was_always_so(each, self._others.start):
+                    return True
+        return False
 
     def _lead_to(self, clue: Clue) -> Clue | None:
         """The new access, the actor's own or not, that a clue is the use of."""
@@ -144,17 +151,18 @@ class Thread:
             return None
         reach_us = _LEADS_TO_READS_US if clue.traits.role is Role.READ else _LEADS_US
         return (
-            _latest((self._access.get(name, ()) for name in _containers(clue)), clue, reach_us)
+            _latest(
+                (self._access.get(name, ()) for name in containers(clue.objects)), clue, reach_us
+            )
             or _latest([self._shares], clue, NEVER)
             or _latest([self._access.get(None, ())], clue, _LEADS_US)
         )
 
     def _opening_before(self, read: Clue) -> Clue | None:
-        openings, start = self._others.openings, self._others.start
-        new = (
-            sorted(each for each in openings(name) if not _was_always_so(each, start))
-            for name in _containers(read)
-        )
+        if not (over := self._others.openings_over(read.objects)):
+            return None
+        start = self._others.start
+        new = ([each for each in openings if not _was_always_so(each, start)] for openings in over)
         return _latest(new, read, _LEADS_TO_READS_US)
 
     def _link(self, episode: Episode, leads: dict[str, Clue]) -> None:
@@ -192,17 +200,15 @@ class Thread:
 
     def _new_copies_owned(self, clue: Clue) -> list[Clue]:
         """Lineage does not say who made a copy, and its owner is the best sign of that."""
-        if clue.traits.check != "person_owner" or not clue.object:
-            return []
         return [
             each
-            for each in self._others.openings(clue.object)
+            for each in self._others.openings(clue.object or "")
             if each.traits.role is Role.COPY and not _was_always_so(each, self._others.start)
         ]
 
 
-def _containers(clue: Clue) -> list[str]:
-    return [container for name in clue.objects for container in with_parents(name)]
+def containers(objects: Iterable[str]) -> list[str]:
+    return [container for name in objects for container in with_parents(name)]
 
 
 def _latest(among: Iterable[Sequence[Clue]], clue: Clue, reach_us: int) -> Clue | None:
@@ -219,7 +225,8 @@ def _chained(core: list[Clue], leads: dict[str, Clue]) -> Iterator[Episode]:
     """`core` is in order. All that lies between two clues that belong together is theirs too."""
     until_us = {clue.id: clue.last_us + _GAP_US for clue in core}
     led = ((leads[clue.id], clue) for clue in core if clue.id in leads)
-    for earlier, later in (*_repeats(core), *led):
+    has_gaps = any(later.first_us - clue.last_us > _GAP_US for clue, later in pairwise(core))
+    for earlier, later in (*_repeats(core), *led) if has_gaps else ():
         if earlier.id in until_us:
             until_us[earlier.id] = max(until_us[earlier.id], later.first_us)
     episode, end_us = None, 0
@@ -251,8 +258,7 @@ def _repeats(core: list[Clue]) -> Iterator[tuple[Clue, Clue]]:
 
 
 def _beside(episodes: list[Episode], starts: list[int], clue: Clue) -> Episode | None:
-    is_condition = clue.traits.role in (Role.CONDITION, Role.COPY)
-    return None if is_condition else _nearest(episodes, starts, clue, _BESIDE_US)
+    return None if clue.traits.role in _STATES else _nearest(episodes, starts, clue, _BESIDE_US)
 
 
 def _nearest(

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import TypeVar
 
 from pipeline.alerts.incidents.clues import LOW, Clue, Role, clue_of
 from pipeline.alerts.incidents.describing import event_incident, standing_id, standing_incident
-from pipeline.alerts.incidents.episodes import Episode, Others, Thread
+from pipeline.alerts.incidents.episodes import Episode, Others, Thread, containers
 from pipeline.alerts.incidents.routine import (
     Background,
     FirstDays,
@@ -66,9 +67,9 @@ class IncidentFolder:
         thread = self._thread_of.get(alert.id)
         before = None if thread is None else self._clues[thread][alert.id]
         clue = None if alert.state == "withdrawn" else clue_of(alert)
-        if clue == before:
-            return
         if before:
+            if clue == before:
+                return
             self._file(before, None)
         if clue:
             self._file(clue, clue)
@@ -87,15 +88,17 @@ class IncidentFolder:
 
     def _file(self, clue: Clue, value: Clue | None) -> None:
         """Put a clue in every index, or with None take it out."""
-        traits = clue.traits
-        _put(self._clues, clue.thread, clue.id, value)
-        self._stale_threads.add(clue.thread)
+        traits, thread = clue.traits, clue.thread
+        self._stale_threads.add(thread)
         if value:
-            self._thread_of[clue.id] = clue.thread
+            self._clues.setdefault(thread, {})[clue.id], self._thread_of[clue.id] = clue, thread
         else:
+            _put(self._clues, thread, clue.id, None)
             del self._thread_of[clue.id]
         if clue.object and (traits.role is Role.READ or traits.check == "person_owner"):
-            self._users[clue.object].add(clue.thread)
+            self._users[clue.object].add(thread)
+        if traits.role is Role.READ and not traits.helpers:
+            return
         is_opening = traits.role in (Role.OPENING, Role.COPY) and clue.rank > LOW
         is_public = traits.role is Role.CONDITION and "everybody" in traits.signs
         if clue.object and (is_opening or is_public):
@@ -121,7 +124,8 @@ class IncidentFolder:
         if (start := first_days_of(self._active_days.values())) != self._start:
             self._start = start
             stale.update(self._clues)
-        threads = {name: self._thread(name) for name in stale}
+        others = Others((), self._openings_on, cache(self._openings_over), self._start)
+        threads = {name: self._thread(name, others) for name in stale}
         has_new_habits = False
         for name, thread in threads.items():
             if (habits := thread.habits()) != self._habits.get(name, Habits()):
@@ -129,13 +133,20 @@ class IncidentFolder:
                 has_new_habits = True
         if has_new_habits and (now := background_of(self._habits.values())) != self._background:
             self._background = now
-            threads |= {name: self._thread(name) for name in self._habits.keys() - threads.keys()}
+            rest = self._habits.keys() - threads.keys()
+            threads |= {name: self._thread(name, others) for name in rest}
         return threads
 
-    def _thread(self, name: str) -> Thread:
+    def _thread(self, name: str, others: Others) -> Thread:
         guests = list(self._guests.get(name, {}).values())
-        others = Others(guests, lambda on: self._openings.get(on, {}).values(), self._start)
-        return Thread(name, self._clues.get(name, {}).values(), others)
+        return Thread(name, self._clues.get(name, {}).values(), others._replace(guests=guests))
+
+    def _openings_on(self, name: str) -> Iterable[Clue]:
+        return self._openings.get(name, {}).values()
+
+    def _openings_over(self, objects: tuple[str, ...]) -> list[list[Clue]]:
+        opened = filter(self._openings.__contains__, containers(objects))
+        return [sorted(self._openings_on(name)) for name in opened]
 
     def _replace_standing(self, thread: str, clues: list[Clue]) -> set[str]:
         """Returns the ids of the standing incidents that this changes."""

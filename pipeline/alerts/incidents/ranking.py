@@ -47,7 +47,7 @@ def rows_of(clues: Sequence[Clue]) -> int | None:
     """The rows that came back. A query, its download and the day's total are the same rows."""
     by_day: defaultdict[tuple[str, int], Counter[str]] = defaultdict(Counter)
     last_days, seen = Counter[str](), set()
-    for clue in clues:
+    for clue in [clue for clue in clues if clue.rows is not None]:
         # A join gives its rows to the alert of each of its tables.
         result = clue.thread, clue.traits.check, clue.first_us // MINUTE_US, clue.rows
         if clue.rows is None or result in seen:

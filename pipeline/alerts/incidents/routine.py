@@ -7,10 +7,11 @@ as routine, since their first alert may be the first day of a theft.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from pipeline.alerts.incidents.clues import Clue, Role
+from pipeline.alerts.incidents.clues import Clue, Role, Traits
 from pipeline.checks.common.habits import is_month_end
 from pipeline.checks.registry import CHECKS
 from pipeline.model.names import is_uuid, with_parents
@@ -28,6 +29,7 @@ _MODEST_ROWS = 10_000
 _WEEK = 7
 # Somebody who looks tables up on so many days is browsing.
 _BROWSING_DAYS = 4
+_ON_ACTIVITY = frozenset(name for name, check in CHECKS.items() if check.judges_days)
 
 
 class FirstDays(NamedTuple):
@@ -42,11 +44,7 @@ class FirstDays(NamedTuple):
 
 def active_days(clues: Iterable[Clue]) -> tuple[int, int] | None:
     """The first and last day on which the checks on activity found something."""
-    days = [
-        clue.day
-        for clue in clues
-        if clue.first_us and (check := CHECKS.get(clue.traits.check)) and check.judges_days
-    ]
+    days = {clue.day for clue in clues if clue.first_us and clue.traits.check in _ON_ACTIVITY}
     return (min(days), max(days)) if days else None
 
 
@@ -101,20 +99,20 @@ def habits_of(
     is_public: Callable[[Clue], bool],
 ) -> Habits:
     """`clues` are in order. `is_explained` says whether new access led to a table's first read."""
-    granted = {
-        clue.object
-        for clue in clues
-        if clue.traits.role is Role.CONDITION and clue.traits.check == "direct_user_grant"
-    }
+    granted, lookup_days = set[str | None](), set[int]()
     by_table: defaultdict[str, list[Clue]] = defaultdict(list)
     for clue in clues:
-        if clue.traits.role is Role.READ:
+        if (role := clue.traits.role) is Role.READ:
             by_table[clue.object or ""].append(clue)
+        elif role is Role.LOOKUP:
+            lookup_days.add(clue.day)
+        elif role is Role.CONDITION and clue.traits.check == "direct_user_grant":
+            granted.add(clue.object)
     by_area: defaultdict[Area, dict[str, list[int]]] = defaultdict(dict)
     for table, reads in by_table.items():
         if not is_explained(reads[0]):
-            how = is_public(reads[0]), not granted.isdisjoint(with_parents(table))
-            area = Area(table.rpartition(".")[0], reads[0].traits.rules, *how, _by_path(reads[0]))
+            is_granted = bool(granted) and not granted.isdisjoint(with_parents(table))
+            area = _area(table, reads[0].traits, is_public(reads[0]), is_granted)
             by_area[area][table] = sorted({read.day for read in reads})
     old, early = set[str](), set[Area]()
     for area, tables in by_area.items():
@@ -129,12 +127,14 @@ def habits_of(
         {table: area for area, tables in by_area.items() for table in tables},
         frozenset(old),
         frozenset(early),
-        len({clue.day for clue in clues if clue.traits.role is Role.LOOKUP}),
+        len(lookup_days),
     )
 
 
-def _by_path(read: Clue) -> bool:
-    return "by_path" in read.traits.signs
+@lru_cache(maxsize=10_000)
+def _area(table: str, traits: Traits, is_public: bool, is_granted: bool) -> Area:
+    is_by_path = "by_path" in traits.signs
+    return Area(table.rpartition(".")[0], traits.rules, is_public, is_granted, is_by_path)
 
 
 def _is_old(days: Sequence[int], start: FirstDays) -> bool:
@@ -156,18 +156,18 @@ class Background(NamedTuple):
     # Where so many outsiders come and go, from the first days on, that one more is no news.
     open_areas: frozenset[Area] = frozenset()
 
-    def is_routine(self, clue: Clue, habits: Habits) -> bool:
-        is_browsing = clue.traits.role is Role.LOOKUP and self.has_browsers
-        return is_browsing or self.is_usual(clue, habits)
+    def is_browsing(self, clue: Clue) -> bool:
+        """Whether it is routine, though it adds weight beside another alert."""
+        return self.has_browsers and clue.traits.role is Role.LOOKUP
 
     def is_usual(self, clue: Clue, habits: Habits) -> bool:
         """Whether it is so routine that it says nothing even beside another alert."""
         if clue.traits.role is Role.READ:
             area = habits.areas.get(clue.object or "")
-            if area and _by_path(clue) and not area.is_by_path:
+            if area and "by_path" in clue.traits.signs and not area.is_by_path:
                 return False
-            is_common = (clue.rows or 0) < _MODEST_ROWS and area in self.open_areas
-            return is_common or (self.has_old_readers and clue.object in habits.old)
+            is_old = self.has_old_readers and clue.object in habits.old
+            return is_old or ((clue.rows or 0) < _MODEST_ROWS and area in self.open_areas)
         return clue.traits.role is Role.LOOKUP and habits.lookup_days >= _BROWSING_DAYS
 
 

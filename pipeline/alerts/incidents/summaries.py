@@ -208,7 +208,7 @@ def _phrase_for(clues: list[Clue], turn: int, text: str) -> _Phrase:
 
 
 def _commonest_objects(clues: Sequence[Clue]) -> list[str]:
-    counts = Counter(name for clue in clues for name in clue.objects)
+    counts = Counter([name for clue in clues for name in clue.objects])
     return [name for name, _ in counts.most_common()]
 
 

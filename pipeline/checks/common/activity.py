@@ -24,6 +24,8 @@ from pipeline.sensitivity.returned_rows import RETURNED, with_returned
 
 _MAY_BE = pl.col("may_be")
 _NAMED = 5
+# The fields in which cases that are alike differ.
+_OWN = ("principal", "day", "first_us", "last_us", "count", "evidence")
 # The first and the last moment.
 TimeSpan = tuple[int, int]
 
@@ -202,10 +204,13 @@ class Activity:
 
         `metastore_id` is included where one is named.
         """
+        return self._by_object(hits, **more).iter_rows(named=True)
+
+    def _by_object(self, hits: pl.DataFrame, **more: pl.Expr) -> pl.DataFrame:
         hits = hits.filter(pl.col("day") >= self.first_day)
         if hits.is_empty():
-            return
-        summary = (
+            return pl.DataFrame()
+        return (
             tell_metastores_apart(hits.sort("time_us", "event_id"), "principal", "object", "day")
             .group_by("principal", "object", "day", "apart")
             .agg(
@@ -218,19 +223,32 @@ class Activity:
                 **more,
             )
         )
-        yield from summary.iter_rows(named=True)
 
     def cases_of_reads(self, hits: pl.DataFrame, **more: pl.Expr) -> Iterator[dict[str, Any]]:
         """`cases_by_object` for resolved reads, with `is_data`, `run_by` and `logged_as`.
 
         A query looks its table up and then reads it, so lookups count only where nothing else does.
         """
+        return self._reads_by_object(hits, **more).iter_rows(named=True)
+
+    def alike_cases_of_reads(
+        self, hits: pl.DataFrame, **more: pl.Expr
+    ) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
+        """`cases_of_reads` in sets that are alike: what they share, and each one's `_OWN`."""
+        if (cases := self._reads_by_object(hits, **more)).is_empty():
+            return
+        kinds = cases.group_by(pl.exclude(_OWN)).agg(_OWN)
+        for shared in kinds.iter_rows(named=True):
+            rows = zip(*map(shared.pop, _OWN), strict=True)
+            yield shared, [dict(zip(_OWN, row, strict=False)) for row in rows]
+
+    def _reads_by_object(self, hits: pl.DataFrame, **more: pl.Expr) -> pl.DataFrame:
         hits = hits.filter(IS_DATA | ~IS_DATA.any().over("principal", "object", "day"))
         lists = {
             name: pl.col(name).drop_nulls().unique().sort().head(_NAMED)
             for name in ("run_by", "logged_as")
         }
-        return self.cases_by_object(hits, is_data=IS_DATA.any(), **lists, **more)
+        return self._by_object(hits, is_data=IS_DATA.any(), **lists, **more)
 
     def source_path(self, found: dict[str, Any]) -> Path:
         """For a row of `cases_by_object` with `rules`: how its object came to be a copy, if so."""

@@ -4,7 +4,7 @@ import time
 from contextlib import closing, suppress
 
 import pytest
-from kafka import KafkaProducer
+from kafka import KafkaProducer, errors
 from kafka.admin import (
     ACL,
     ACLOperation,
@@ -15,11 +15,11 @@ from kafka.admin import (
 )
 from kafka.record import MemoryRecords
 
-from pipeline.kafka.connection import Connection
+from pipeline.kafka.connection import Connection, is_refusal
 from pipeline.kafka.reader import Partition, PartitionReader
-from pipeline.kafka.sender import new_producer
 from pipeline.kafka.topic_retention import apply_retention, close_segments
 from pipeline.kafka.topics import describe_configs, ensure_topics
+from pipeline.kafka.transactions import TransactionWriter
 from pipeline.model.errors import InputError, UnreachableError
 from pipeline.policy.evidence import EvidenceSettings
 from tests.support.brokers import cluster, wait_until
@@ -98,6 +98,45 @@ def test_an_alerts_topic_that_compacts_within_a_day_is_refused_with_a_fix(connec
     ensure_topics(connection, prefix, 1)
 
 
+def test_a_writer_commits_all_or_nothing_and_is_fenced_by_its_successor(connection, prefix):
+    place = Partition(topic := ensure_topics(connection, prefix, 1)["alerts"])
+    with closing(TransactionWriter(connection, prefix)) as first:
+        first.send_all(topic, [("a", b"1", [("news", b"true")]), ("b", None, None)])
+        first.commit()
+        first.send(topic, b"lost", key="c")
+        with closing(TransactionWriter(connection, prefix)) as second:
+            with pytest.raises(errors.KafkaError) as fenced:
+                first.commit()
+            second.send(topic, b"2", key="d")
+            second.commit()
+            second.send(topic, b"void", key="e")
+            second.abort()
+    assert not is_refusal(fenced.value)
+    with PartitionReader(connection) as reader:
+        reader.start_at({place: 0})
+        records = list(reader.read_to({place: second.ends[topic]}))
+    written = [(b"a", b"1", (("news", b"true"),)), (b"b", None, ()), (b"d", b"2", ())]
+    assert [(each.key, each.value, each.headers) for each in records] == written
+    assert records[-1].offset + 1 == second.ends[topic]
+
+
+@pytest.mark.parametrize("kind", [ResourceType.TOPIC, ResourceType.TRANSACTIONAL_ID])
+def test_a_writer_without_its_acl_is_refused_and_does_not_wait(connection, prefix, kind):
+    denied = ResourcePattern(kind, prefix)
+    with connection.admin() as admin:
+        admin.create_topics({prefix: {"num_partitions": 1, "replication_factor": 1}})
+        admin.create_acls([ACL("User:*", "*", ACLOperation.WRITE, ACLPermissionType.DENY, denied)])
+
+    def write_until_refused():
+        while True:
+            with closing(TransactionWriter(connection, prefix)) as writer:
+                writer.send(prefix, b"1", key="a")
+                writer.commit()
+
+    with pytest.raises(UnreachableError, match="Grant this user"), connection.explained():
+        write_until_refused()
+
+
 def has_an_empty_marker(partition_folder):
     try:
         records = MemoryRecords(min(partition_folder.glob("*.log")).read_bytes())
@@ -152,16 +191,13 @@ def test_a_name_leaves_the_disk_of_a_compacted_topic_that_gets_no_more_records(
             return any(b"lopez" in path.read_bytes() for path in logs("*.log"))
         return True
 
-    options = {"transactional_id": prefix, "delivery_timeout_ms": 60_000}
-    with closing(new_producer(connection, **options)) as producer:
-        producer.init_transactions()
-        producer.begin_transaction()
+    with closing(TransactionWriter(connection, prefix)) as writer:
         for value in (b"lopez", b"pseudonym"):
-            producer.send(topics["fences"], value, b"key")
-        producer.commit_transaction()
+            writer.send(topics["fences"], value, key="key")
+        writer.commit()
         time.sleep(1.5)
         assert is_on_disk()
-        close_segments(connection, producer, [topics["fences"]])
+        close_segments(writer, [topics["fences"]])
     wait_until(lambda: not is_on_disk(), "compaction")
     with PartitionReader(connection, wait_ms=20) as reader:
         assert [r.value for r in reader.read_all(Partition(topics["fences"]))] == [b"pseudonym"]

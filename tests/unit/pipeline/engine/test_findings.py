@@ -6,10 +6,11 @@ from pipeline.alerts.folding import AlertFolder
 from pipeline.baseline.candidates import VolumeFindings
 from pipeline.engine import findings as module
 from pipeline.engine.findings import Findings, packed, unpacked
+from pipeline.model.cases import Case
 from tests.support.builders import context
 from tests.support.findings import NOW, findings
 
-AWKWARD = 'a "name",\n],\n{"cases":[\n'
+AWKWARD = 'a "name",\n],\n{"packed":[\n'
 
 
 @pytest.fixture(autouse=True)
@@ -39,15 +40,32 @@ def take(alert_folder, document):
 
 
 @pytest.mark.parametrize("count", [0, 1, 3, 10])
-def test_packed_cases_are_the_same_document_to_a_reader_that_knows_nothing_of_them(count):
+def test_packed_cases_arrive_as_they_were(count):
     plain = flood(range(count))
-    assert Findings.model_validate_json(sent(plain)) == plain
     read = Findings.from_document(sent(plain))
     assert (
         read.cases + [case for batch in read.packed_cases for case in unpacked(batch)]
         == plain.cases
     )
     assert len(read.cases) == min(count, 3)
+
+
+def test_cases_that_differ_in_any_field_are_not_taken_for_alike():
+    [case] = findings(1).cases
+    others = {"check": "other", "apart": "m1", "state": "resolved", "severity": "low"}
+    others |= {"since_us": 1, "details": {"rows": 1}, "evidence": ["e1"], "summary": "other"}
+    others |= {"principal": None, "object": None, "day": None, "first_us": 1, "last_us": 2}
+    assert {*others, "count"} == Case.model_fields.keys()
+    for name, value in (others | {"count": 2}).items():
+        cases = [case, case.model_copy(update={name: value})]
+        assert unpacked(*packed(cases)) == cases
+
+
+def test_findings_with_a_case_on_each_line_are_still_read():
+    plain = flood(range(2))
+    cases = ",\n".join(case.model_dump_json() for case in plain.cases)
+    rest = plain.model_dump_json(exclude={"cases"}).removeprefix("{")
+    assert Findings.from_document(f'{{"cases":[\n{cases}\n],{rest}'.encode()) == plain
 
 
 def test_only_what_no_batch_holds_is_withdrawn():

@@ -91,6 +91,7 @@ services:
     depends_on:
       register-login: {condition: service_completed_successfully}
     volumes:
+      # Every worker needs it: agents read past days from it.
       - evidence:/evidence
       - login:/login:ro
       - ${CONFIG_DIR:-./config}:/config:ro

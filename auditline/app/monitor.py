@@ -44,6 +44,7 @@ _BY_PART = {
     "part_up": "Whether the part has reported lately",
     "watermark_seconds": "The newest event time that an agent has seen",
     "held_events": "Events in an agent's memory",
+    "dirty_days": "Closed days that an agent has yet to judge again",
 }
 _BY_RECEIVER = {
     "pending": "Alerts that the receiver is owed",
@@ -161,4 +162,5 @@ def _part_gauges(part: dict[str, Any]) -> dict[str, float | None]:
         "part_up": part["running"],
         "watermark_seconds": part["watermark"] and parse_iso(part["watermark"]) / SECOND_US,
         "held_events": part["counts"].get("held_events"),
+        "dirty_days": part["counts"].get("dirty_days"),
     }

@@ -125,6 +125,7 @@ class Agents:
 
         `passed` is where Faust reads each partition next.
         """
+        self._stored.verify()
         for number, partition in self._owned.items():
             if time.monotonic() - self._heard_at[number] > _STALLED_S:
                 partition.read_to(passed.get(number, 0))

@@ -86,6 +86,7 @@ class PartitionState:
             days.rejudge(days.marks.first_held_day)
         # The former owner may have judged this far. Closed days are not judged as of less.
         self._taken_over_at = reader.ends([self.place])[self.place]
+        self._note_delivered()
         self._pouring_until = self._retry_at = self._pause_s = 0.0
         self._swept_at = time.monotonic()
         if stamp > self._stamp:
@@ -113,6 +114,7 @@ class PartitionState:
         """Apply a record from Faust. Repeats are ignored, and any gap before it is fetched."""
         self.read_to(offset)
         self._apply(offset, value)
+        self._note_delivered()
 
     def read_to(self, end: int) -> None:
         """Fetch for ourselves what Faust has already passed."""
@@ -123,6 +125,7 @@ class PartitionState:
             self._apply(record.offset, record.value)
             self._between_steps()
         self._days.offset = max(self.next_offset, end)
+        self._note_delivered()
 
     def judge_rules(self) -> None:
         """Deliver the findings of every check but read volume, on the days in memory."""
@@ -170,7 +173,7 @@ class PartitionState:
         self._reporter.report(
             Progress(
                 part=f"agent/{self.place.partition}",
-                positions={str(self.place): days.judged_offset, str(context): self._stamp},
+                positions={str(self.place): self._judged_offset, str(context): self._stamp},
                 saved={str(self.place): self._saved_offset, str(context): self._saved_stamp},
                 counts={
                     "events": days.marks.events,
@@ -178,7 +181,7 @@ class PartitionState:
                     "held_events": len(days.events),
                     "dirty_days": len(days.dirty.closed.keys() | days.dirty.judging.keys()),
                     "days_rejudged": self.closed.days_judged,
-                    "scored_offset": min(days.offset, days.dirty.volume.since_offset),
+                    "scored_offset": self._scored_offset,
                     "checkpoint_offset": self._saved_offset,
                 },
                 watermark_us=days.marks.watermark_us,
@@ -257,6 +260,13 @@ class PartitionState:
         for findings in found:
             header = agent_header(self.place.partition, findings)
             send_findings(self._services, self._sender, header, self._stamp, findings)
+        self._note_delivered()
+
+    def _note_delivered(self) -> None:
+        """Reports also go out in mid-judgement, when what is no longer dirty is not yet sent."""
+        days = self._days
+        self._judged_offset = days.judged_offset
+        self._scored_offset = min(days.offset, days.dirty.volume.since_offset)
 
     def _publish_counts(self) -> None:
         watermark_us = self._days.marks.watermark_us

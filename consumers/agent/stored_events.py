@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +15,7 @@ from pipeline.evidence.partition_ranges import Partitions
 from pipeline.evidence.store import Evidence
 from pipeline.kafka import audit_batches, envelope
 from pipeline.kafka.progress import ProgressBoard
-from pipeline.kafka.reader import Partition, PartitionReader
+from pipeline.kafka.reader import ExpiredError, Partition, PartitionReader
 from pipeline.kafka.services import Services
 from pipeline.model.errors import InputError, StorageError
 from pipeline.model.events import TIME_US
@@ -22,16 +23,19 @@ from pipeline.model.times import DAY_US
 
 # An archiver whose evidence was deleted makes it again when it starts.
 _MISSING_FOR_S = 10
+_LOOK_EVERY_S = 2
 
 
 class StoredEvents:
-    """A thread for reading the store, which may be slow or down. All but `submit` runs in it."""
+    """A thread for the store, which may be slow or down. Open and read snapshots only in it."""
 
     def __init__(self, services: Services, evidence_url: str) -> None:
         self.services, self._evidence = services, Evidence(evidence_url)
         self._thread = ThreadPoolExecutor(1, "closed-days")
         self._missing_since: float | None = None
         self._erased_by_version: tuple[int, Collection[str]] = (-1, ())
+        self._found: Future[object] | None = None
+        self._look_at = time.monotonic() + _LOOK_EVERY_S
 
     def submit(self, job: Callable[[], object]) -> Future[object]:
         return self._thread.submit(job)
@@ -44,25 +48,42 @@ class StoredEvents:
         """The latest snapshot. Raises InputError if the topics feed evidence that we lack."""
         place, topics = self.services.place("audit", partition), self.services.topics
         ours = Partitions([partition], topics.partitions)
-        self._evidence.events.refresh()
-        if self._evidence.events.topics_identity != topics.identity:
-            self._require_none_elsewhere(is_continued)
+        if not self._is_here(is_continued):
             return _Stored(self, place, ours, None, 0, (), ())
-        self._missing_since = None
         found = PartitionEvents(self._evidence, place, ours)
         return _Stored(self, place, ours, found, found.offset, found.thinned_days, self._erased())
 
+    def verify(self) -> None:
+        """Raise InputError once the evidence is known to be elsewhere. It does not wait.
+
+        Otherwise a worker with the wrong store would fail only at its first late event.
+        """
+        is_due = not self._found or (self._found.done() and not self._found.result())
+        if is_due and time.monotonic() >= self._look_at:
+            self._found = self.submit(self._look)
+            self._look_at = time.monotonic() + _LOOK_EVERY_S
+
     def records(self, place: Partition, start: int, stop: int) -> Iterator[pl.DataFrame]:
+        """The events of the records that a snapshot lacks."""
         if start >= stop:
             return
-        self.reader.start_at(self.services.start_offsets(self.reader, [(place, start)]))
-        for record in self.reader.read_to({place: stop}):
-            try:
-                if record.offset < stop:
-                    yield audit_batches.decode(record.value, whole=False).events
-            except envelope.MalformedRecordError:
+        try:
+            self.reader.start_at({place: start})
+            for record in self.reader.read_to({place: stop}):
                 # The archiver reports it.
-                continue
+                with suppress(envelope.MalformedRecordError):
+                    if record.offset < stop:
+                        yield audit_batches.decode(record.value, whole=False).events
+        except ExpiredError:
+            if self.open(place.partition, is_continued=False).offset > start:
+                raise StorageError("Records were stored and deleted as they were read.") from None
+            start = self.services.start_offsets(self.reader, [(place, start)])[place]
+            yield from self.records(place, start, stop)
+
+    def _look(self) -> bool:
+        with suppress(StorageError):
+            return self._is_here(is_continued=False)
+        return False
 
     def _erased(self) -> Collection[str]:
         """An erasure is published before any row is rewritten, so these cover the snapshot."""
@@ -72,11 +93,15 @@ class StoredEvents:
             self._erased_by_version = version, context.latest.erasures.pseudonyms
         return self._erased_by_version[1]
 
-    def _require_none_elsewhere(self, is_continued: bool) -> None:
-        """Until an archiver has made evidence, the log alone has every event."""
+    def _is_here(self, is_continued: bool) -> bool:
+        """False until an archiver has made evidence. The log alone has every event until then."""
+        self._evidence.events.refresh()
+        if self._evidence.events.topics_identity == self.services.topics.identity:
+            self._missing_since = None
+            return True
         reports = ProgressBoard(self.reader, self.services.topics).parts.values()
         if not (is_continued or any(report.evidence_id for report in reports)):
-            return
+            return False
         self._missing_since = self._missing_since or time.monotonic()
         problem = (
             f"The agents judge past days from the evidence of the {self.services.topics.prefix} "

@@ -13,6 +13,7 @@ from pipeline.kafka import audit_batches, progress
 from pipeline.kafka.connection import Connection
 from pipeline.kafka.services import Services
 from pipeline.kafka.topics import ensure_topics
+from tests.support.builders import event, frame
 
 PARTITIONS = RECORDS = 4
 STEP_S = 20
@@ -38,14 +39,15 @@ def test_every_partition_is_heard_between_slow_steps(
 
     monkeypatch.setattr(PartitionState, slow_step, slowly)
     monkeypatch.setattr(progress.ProgressReporter, "report", noted)
+    [(_, record)] = audit_batches.encode(frame([event("02 09:00")]), 1, 0, "")
     connection = Connection(bootstrap)
     with closing(Services(connection, ensure_topics(connection, prefix, PARTITIONS))) as services:
         for topic, number in services.audit_partitions:
-            services.sender().deliver(topic, [audit_batches.marker(0)] * RECORDS, partition=number)
+            services.sender().deliver(topic, [record] * RECORDS, partition=number)
         owner = agents.Agents(services, str(tmp_path))
         owner.assign(set(range(PARTITIONS)))
         for number in range(PARTITIONS) if slow_step == "take" else ():
-            owner.take(number, 0, audit_batches.marker(0))
+            owner.take(number, 0, record)
         owner.tick(dict.fromkeys(range(PARTITIONS), RECORDS))
         if slow_step == "flush":
             owner.tick({})

@@ -57,7 +57,7 @@ def new_fact_rows(
     facts = log.context_at(stored_position).unknown(f for e in entries for f in e.update.facts)
     rows = layouts.fact_rows(facts)
     context, known_from_us = log.context_at(entries[-1].position), evidence.facts_from_us()
-    repeated = context.repeats.written_out(context.facts, facts)
+    repeated = context.written_out(facts)
     if repeated := [fact for fact in repeated if fact.time_us >= known_from_us]:
         # Which of them a context had written out before depends on how its reader took the updates.
         rows = _unstored(evidence.facts, layouts.fact_rows([*dict.fromkeys(facts + repeated)]))

@@ -1,13 +1,14 @@
 """The context: the policy and every fact, as they stood at one position in the context topic."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import filterfalse
 from typing import Any, Literal, TypeVar
 
 from pipeline.catalog.derived import KINDS, Keyed, Memo, bits_of, changed_keys, derived
 from pipeline.catalog.display_names import DisplayNames
+from pipeline.catalog.echoes import echoes_written_out
 from pipeline.catalog.hive import in_unity_terms
 from pipeline.catalog.membership import Membership
 from pipeline.catalog.repeats import Repeats
@@ -121,12 +122,23 @@ class Context:
     def every(self, kind: Kind) -> Iterator[Fact]:
         return (fact for facts in self.facts(kind).values() for fact in facts)
 
+    def written_out(self, new: Sequence[Fact]) -> list[Fact]:
+        """The facts of the repeats and echoes that matter, where some of our own facts bear."""
+        listed = self.repeats.written_out(self.facts, new)
+        if not self.facts("echo"):
+            return listed
+        # A repeat can contradict echoes, and then more repeats lie next to an event.
+        known = self._with(listed, self.policy) if listed else self
+        if (echoed := echoes_written_out(known.facts, [*new, *listed])) and self.repeats.kinds:
+            listed += self.repeats.written_out(known._with(echoed, self.policy).facts, echoed)
+        return listed + echoed
+
     def _with_repeats(self, facts: list[Fact], policy: Policy) -> "Context":
-        """As `_with`, and with the rows of the repeated listings that now matter."""
+        """As `_with`, and with the rows of the repeated listings and echoes that now matter."""
         extended = self._with(facts, policy)
         is_same = extended._by_kind.get("export") is self._by_kind.get("export")
-        repeats = self.repeats if is_same else extended.repeats
-        if rows := extended._lacking(repeats.written_out(extended.facts, facts)):
+        repeats = extended.repeats = self.repeats if is_same else extended.repeats
+        if rows := extended._lacking(extended.written_out(facts)):
             extended = self._with([*facts, *rows], policy)
         extended.repeats = repeats
         return extended

@@ -214,6 +214,16 @@ def rows_of(repeat: Repeat, facts: Iterable[Fact]) -> list[Fact]:
     return [fact._replace(time_us=repeat.time_us) for fact in source]
 
 
+def rename_times(facts_of: FactsOfKind) -> dict[str, list[int]]:
+    """When each name was given or given up."""
+    found: defaultdict[str, list[int]] = defaultdict(list)
+    for facts in facts_of("rename").values():
+        for fact in facts:
+            found[fact.object].append(fact.time_us)
+            found[fact.subject].append(fact.time_us)
+    return found
+
+
 class _Cuts:
     """The moments at which facts of another kind break into an object's timeline."""
 
@@ -229,12 +239,7 @@ class _Cuts:
 
     @cached_property
     def _renames(self) -> dict[str, list[int]]:
-        found: defaultdict[str, list[int]] = defaultdict(list)
-        for facts in self._facts_of("rename").values():
-            for fact in facts:
-                found[fact.object].append(fact.time_us)
-                found[fact.subject].append(fact.time_us)
-        return found
+        return rename_times(self._facts_of)
 
     @cached_property
     def _of_sharing(self) -> list[int]:

@@ -8,6 +8,7 @@ from functools import cached_property
 import polars as pl
 
 from pipeline.catalog.context import MEMBERSHIP_KINDS, Context
+from pipeline.catalog.echoes import Run
 from pipeline.catalog.membership import blank_lists
 from pipeline.catalog.renames import is_renamed
 from pipeline.catalog.repeats import Repeats, listing
@@ -45,7 +46,8 @@ def removable_facts(
     for fact in facts:
         if fact.kind in KINDS and not (blank and fact in blank):
             by_object[fact.kind, fact.object, namespace_of(fact)].append(fact)
-    found = []
+    echoes = (fact for fact in facts if fact.kind == "echo" and fact in expired)
+    found = [echo for echo in echoes if Run.of(echo).last_us < horizon_us]
     for about in by_object.values():
         going = {fact for fact in about if fact.time_us < horizon_us and fact in expired}
         for view in _views(about) if going else ():
@@ -217,7 +219,7 @@ class Expiry:
         follows |= (pl.col("kind") == "tag") & (
             is_renamed(name, list(filter(is_container, renamed))) | name.is_in(classified.implode())
         )
-        rows = self.evidence.facts.scan().filter(pl.col("kind").is_in([*KINDS, "export"]), ~follows)
+        rows = stored.filter(pl.col("kind").is_in([*KINDS, "export", "echo"]), ~follows)
         expired = set(layouts.facts_of(rows.filter(self.is_past)))
         going = removable_facts(layouts.facts_of(rows), expired, self.horizon_us)
         key = _joined(["effective_time" if name == "time_us" else name for name in Fact._fields])

@@ -14,7 +14,7 @@ AdministrationKind = Literal[
     "share_details", "recipient_details", "admin", "principal_id", "logging", "unread"
 ]
 AccountKind = Literal["account", "token"]
-OwnKind = Literal["feed", "clock", "erasure", "decision", "export"]
+OwnKind = Literal["feed", "clock", "erasure", "decision", "export", "echo"]
 Kind = Literal[
     AccessKind, AdministrationKind, AccountKind, ColumnKind, LineageKind, PlaceKind, OwnKind
 ]
@@ -52,6 +52,7 @@ class Fact(NamedTuple):
     feed        a live feed        heard, or silent; then the value says since when
     clock       see pipeline/runs/clock.py
     export      a kind of fact     see pipeline/catalog/repeats.py
+    echo        table              see pipeline/catalog/echoes.py
     erasure     a pseudonym        see pipeline/privacy/erasures.py
     ==========  =================  ===========  ================================
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 import orjson
 import polars as pl
 
+from pipeline.catalog.echoes import Changes
 from pipeline.kafka.services import Services
 from pipeline.lineage.split_runs import with_run_flows
 from pipeline.model.errors import InputError, StorageError
@@ -98,7 +99,7 @@ class Load:
 
     def read(self, pieces: Iterable[Parsed], on_bytes: Callable[[int], None]) -> None:
         """Takes in every piece. `on_bytes` is told how many bytes of input each one covers."""
-        links, runs = [self.links], [self.runs]
+        links, runs, changes = [self.links], [self.runs], Changes()
         for piece in pieces:
             count = self.files.setdefault(
                 piece.source, FileCount(piece.source, piece.kind, piece.shape)
@@ -118,13 +119,14 @@ class Load:
             self.sorter.add(piece.source, piece.other_events)
             self.statement_rows += piece.statement_rows
             self.listed += piece.listed
-            self.changes += piece.changes
+            changes.add(piece.changes)
             self.lineage_rows += piece.lineage_rows
             self.run_rows += piece.run_rows
             links.append(piece.links)
             runs.append(piece.runs)
             self._keep_rejects(piece.rejects)
             on_bytes(piece.size)
+        self.changes += changes.take()
         self.links = with_run_flows(merged(pl.concat(links)))
         self.runs = pl.concat(runs, rechunk=True)
 

@@ -44,6 +44,7 @@ _OF_OBJECTS = (
     *audit_fields.FUNCTION_CHANGES,
     *audit_fields.CREATIONS_AND_DELETIONS,
 )
+_IS_READ = pl.col("is_read")
 _IS_SHORT_SHARED = pl.col("action").is_in(SHARING_READS) & ~NAMES_IN_FULL
 
 
@@ -141,16 +142,22 @@ class Coverage:
         self.has_row_counts |= bool(counted["rows"].sum())
         self.statements = self.statements_by_day.total()
         events, read = events.filter(IS_AUDIT), is_read(policy)
+        # Outside the groups each test is made once, and on whole columns.
+        tested = events.with_columns(is_read=read, is_download=IS_DOWNLOAD).with_columns(
+            is_named=_IS_READ & pl.col("object").is_not_null(),
+            is_in_full=_IS_READ & NAMES_IN_FULL,
+            is_shared=_IS_READ & pl.col("action").is_in(SHARING_READS),
+        )
         groups = (
-            events.group_by("workspace_id", "metastore_id", day=TIME_US // DAY_US)
+            tested.group_by("workspace_id", "metastore_id", day=TIME_US // DAY_US)
             .agg(
                 events=pl.len(),
-                reads=read.sum(),
-                downloads=IS_DOWNLOAD.sum(),
+                reads=_IS_READ.sum(),
+                downloads=pl.sum("is_download"),
                 objects=pl.col("object").count(),
-                named=(read & pl.col("object").is_not_null()).sum(),
-                in_full=(read & NAMES_IN_FULL).sum(),
-                short_shared=(read & _IS_SHORT_SHARED).sum(),
+                named=pl.sum("is_named"),
+                in_full=pl.sum("is_in_full"),
+                shared=pl.sum("is_shared"),
                 with_status=pl.col("status_code").count(),
                 addresses=pl.col("source_ip").count(),
                 actions=pl.col("action").unique(),
@@ -166,7 +173,7 @@ class Coverage:
             day._count(counts)
         if groups["addresses"].sum():
             self.days_with_origins.update(_days_with_origins(events))
-        if groups["short_shared"].sum():
+        if groups["shared"].sum():
             self._count_short_share_reads(events.filter(read, _IS_SHORT_SHARED))
         for change in _changes(events):
             self.changes.add(change)

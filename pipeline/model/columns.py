@@ -67,6 +67,32 @@ def from_codes(events: pl.DataFrame, codes: pl.Categorical) -> pl.DataFrame:
     return events.with_columns(pl.col(name).cat.to(codes) for name in _NAMES if name in events)
 
 
+def row_numbers(rows: pl.DataFrame) -> NDArray[np.int64]:
+    """A number from 0 up for each row, which is the same only where all the columns are."""
+    found, count = np.zeros(rows.height, np.int64), 1
+    for column in to_codes(rows):
+        digits = _digits(column)
+        base = int(digits.max(initial=0)) + 1
+        if count * base >= 2**63:
+            found, count = np.unique(found, return_inverse=True)[1], len(found)
+        if base > 1:
+            found, count = found * base + digits, count * base
+    return found
+
+
+def _digits(column: pl.Series) -> NDArray[np.int64]:
+    """Numbers under 2**32 that tell a column's values apart, null among them."""
+    if column.dtype not in (pl.Boolean, pl.UInt32, pl.Int64) or (
+        column.dtype == pl.Int64 and column.null_count()
+    ):
+        column = column.rank("dense")
+    if column.null_count():
+        column = (column.cast(pl.Int64) + 1).fill_null(0)
+    values = column.to_numpy().astype(np.int64, copy=False)
+    least, most = int(values.min(initial=2**62)), int(values.max(initial=0))
+    return values - least if most - least < 2**32 else np.unique(values, return_inverse=True)[1]
+
+
 def numbering(names: pl.Series, number_of: Callable[[str], int]) -> Numbering:
     """Map a coded column, or any part of it, to numbers.
 

@@ -8,18 +8,20 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final, Literal, NamedTuple
 
+import numpy as np
 import polars as pl
 
+from pipeline.model.columns import row_numbers
 from pipeline.model.events import TIME_US, in_schema, without_empty_columns
 from pipeline.model.times import DAY_US, MINUTE_US
 from pipeline.policy.schema import Policy
 
 _TIME = pl.col("time_us")
-# Each figure of a tally: from events, and from tallies.
+# Each figure of a tally: what one event gives, and how that is merged.
 _FIGURES: Final = {
-    "events": (pl.len(), pl.col("events").sum()),
-    "first_us": (_TIME.min(), pl.col("first_us").min()),
-    "last_us": (_TIME.max(), pl.col("last_us").max()),
+    "events": (pl.lit(1, pl.UInt32), np.add),
+    "first_us": (_TIME, np.minimum),
+    "last_us": (_TIME, np.maximum),
 }
 _MERGED_AT_ONCE = 4
 _TEXTS = ("event_id", "more_objects", "statement_id")
@@ -52,13 +54,23 @@ class Tally:
     figures: Sequence[Literal["events", "first_us", "last_us"]]
 
     def of(self, events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-        groups = events.lazy().filter(self.where(policy)).group_by("principal", "day", *self.by)
-        found = groups.agg(_FIGURES[name][0].alias(name) for name in self.figures)
-        return found.collect(engine="in-memory")
+        figures = {name: _FIGURES[name][0] for name in self.figures}
+        rows = events.lazy().filter(self.where(policy))
+        rows = rows.select("principal", "day", *self.by, **figures)
+        return self.merged(rows.collect(engine="in-memory"))
 
     def merged(self, tallies: pl.DataFrame) -> pl.DataFrame:
-        keys = [name for name in tallies.columns if name not in self.figures]
-        return tallies.group_by(keys).agg(_FIGURES[name][1] for name in self.figures)
+        """Sorting one number for each row is several times quicker than polars' grouping."""
+        if tallies.is_empty():
+            return tallies
+        keys = pl.DataFrame([column for column in tallies if column.name not in self.figures])
+        order = np.argsort(numbers := row_numbers(keys))
+        starts = np.flatnonzero(np.diff(numbers[order], prepend=-1))
+        figures = []
+        for name in self.figures:
+            values, merge = tallies[name].to_numpy()[order], _FIGURES[name][1]
+            figures.append(pl.Series(name, merge.reduceat(values, starts, dtype=values.dtype)))
+        return keys.rechunk()[order[starts]].hstack(figures)
 
 
 Need = Selection | Tally

@@ -159,8 +159,10 @@ def test_judging_a_thinned_day_again_raises_new_alerts_and_lessens_none(tmp_path
     store(writer(url).events, late)
     evidence = retain(url)
     stored, context = PartitionEvents(evidence, "audit/0", Partitions([0], 1)), evidence.context()
-    events = HeldEvents(stored.read(DAY * DAY_US, (DAY + 1) * DAY_US - 1, None, context.erasures))
-    judge = Judge(events, ReadContext(context), (0, 1), stored.thinned_days)
+    events = HeldEvents(ReadContext(context))
+    for read in stored.read(DAY * DAY_US, (DAY + 1) * DAY_US - 1, None, context.erasures):
+        events.add(read)
+    judge = Judge(events, (0, 1), stored.thinned_days)
     alert_folder = AlertFolder(context, evidence.current_alerts())
     alert_folder.take_findings(judge.rules(Scope(0, DAY, everyone=True), range(DAY, DAY + 1)))
     assert [(a.principal, a.state) for a, _ in alert_folder.revisions(0)] == [("cy@x.io", "open")]

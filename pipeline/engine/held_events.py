@@ -13,7 +13,7 @@ from pipeline.model.columns import coded, decoded, new_codes
 from pipeline.model.events import CHECK_SCHEMA, IDENTITY, TIME_US, in_schema, time_span, unseen
 from pipeline.model.times import DAY_US, NEVER
 
-PIECE_EVENTS = 32_768
+PIECE_EVENTS = 65_536
 # Fewer than this stay whole, since a summary of so few would save nothing.
 _NEWEST_EVENTS = 8_192
 # Judging takes several times the room of what it judges, so it takes this many rows at a time.

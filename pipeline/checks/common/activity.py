@@ -109,10 +109,8 @@ class Activity:
     def tally(self, tally: Tally) -> pl.DataFrame:
         """The tally's rows, in no order. Those before `first_day` count at least the lookback."""
         if tally not in self._found:
-            found = tally.of(self._whole, self.policy)
-            if self._summarised and (older := self._summarised.rows(tally)) is not None:
-                found = tally.merged(pl.concat([found, _without_upkeep(older)]))
-            self._found[tally] = found
+            rows = self._tallies(tally)
+            self._found[tally] = tally.merged(pl.concat(rows)) if rows[1:] else rows[0]
         return self._found[tally]
 
     def events_during(
@@ -143,6 +141,12 @@ class Activity:
     def under(self, read_context: ReadContext) -> "Activity":
         """The same events under other facts. The policy must be the same."""
         return Activity(self._whole, read_context, self.first_day, self._summarised)
+
+    def _tallies(self, tally: Tally) -> list[pl.DataFrame]:
+        """The tally of the events that are whole, and the summary's. They are yet to be merged."""
+        older = self._summarised.rows(tally) if self._summarised else None
+        found = tally.of(self._whole, self.policy)
+        return [found] if older is None else [found, _without_upkeep(older)]
 
     def _joined(self, events: pl.DataFrame, older: pl.DataFrame | None) -> pl.DataFrame:
         if older is None or older.is_empty():
@@ -193,7 +197,8 @@ class Activity:
         if not self.policy.sensitive:
             return resolve_reads(self._whole.clear(), context, about)
         others = self.select(OTHER_READS)
-        read = self.tally(READS_BY_OBJECT)["object"].unique().drop_nulls().cast(pl.String)
+        objects = pl.concat(rows["object"] for rows in self._tallies(READS_BY_OBJECT))
+        read = objects.unique().drop_nulls().cast(pl.String).to_list()
         notable = notable_objects(names_in(others).union(read), self.read_context)
         older = self._summarised.reads_of(notable) if self._summarised else None
         plain = self._whole.filter(is_plain_read(self.policy), pl.col("object").is_in(notable))

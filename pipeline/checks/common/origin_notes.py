@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
 import polars as pl
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from pipeline.checks.common.activity import Activity
 from pipeline.checks.common.habits import HOUR_US
@@ -80,18 +80,18 @@ class Evening(BaseModel):
 class OriginDay(BaseModel):
     """One principal's day. The defaults stand for a day with only clusters' addresses."""
 
-    # When each network was first used.
-    networks: dict[str, int] = {}
+    # When each network was first used. A plain default would be deep-copied for every note.
+    networks: dict[str, int] = Field(default_factory=dict)
     has_more_networks: bool = False
     # The network from which each kind of client was first used.
-    clients: dict[str, str] = {}
+    clients: dict[str, str] = Field(default_factory=dict)
     # The networks with a token login, and those with a browser.
-    token_logins: list[str] = []
-    browsers: list[str] = []
+    token_logins: list[str] = Field(default_factory=list)
+    browsers: list[str] = Field(default_factory=list)
     # The time and id of the first and last few events that made a token.
-    tokens: list[tuple[int, str]] = []
+    tokens: list[tuple[int, str]] = Field(default_factory=list)
     evening: Evening | None = None
-    reads: list[Reads] = []
+    reads: list[Reads] = Field(default_factory=list)
     # Their total, by which a note on what is left of a day is compared with the one held.
     count: int = 0
 

@@ -152,7 +152,7 @@ class _Continuation:
         services = self._services
         with new_alert_writer(services) as writer, PartitionReader(services.connection) as reader:
             positions = load_state(services, reader).positions
-            known = AlertMap(alert for _, alert in load_alerts(services, reader) if alert)
+            known, _ = load_alerts(services, reader)
             first_run_us = NEVER
             for number, alert in enumerate(stored.values(), 1):
                 if alert.check in RUN_CHECKS and alert.first_event_time:

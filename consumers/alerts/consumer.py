@@ -1,7 +1,7 @@
 """The alert consumer, which is the only writer of the alerts and incidents topics."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from pydantic import ValidationError
@@ -13,6 +13,7 @@ from consumers.alerts.run_feed import RunFeed
 from consumers.alerts.state import (
     MEANINGS,
     POSITIONS,
+    delete_expired_alerts,
     load_alerts,
     load_state,
     new_alert_writer,
@@ -31,7 +32,7 @@ from pipeline.kafka.sender import reject_record
 from pipeline.kafka.services import Services
 from pipeline.kafka.topic_retention import CLOSE_SEGMENTS_EVERY_S, close_segments
 from pipeline.kafka.transactions import Headers, TransactionWriter
-from pipeline.model.alerts import CORRECTION_HEADER, NOTIFY_HEADER, Alert
+from pipeline.model.alerts import CORRECTION_HEADER, NOTIFY_HEADER
 from pipeline.model.rejects import Reject
 from pipeline.model.times import NEVER, SECOND_US, now_us
 
@@ -69,10 +70,11 @@ def run_alert_consumer(
         )
         consumer.follow_runs(runs, evidence_url)
         feeds = FeedWatch(services, board)
-        while holds_lease():
+        while holds_lease() and not consumer.holds_expired_alerts:
             consumer.step()
             feeds.look()
         consumer.commit(even_if_quiet=True)
+        consumer.report()
 
 
 class AlertConsumer:
@@ -105,9 +107,12 @@ class AlertConsumer:
             self._incidents.restore(record)
         context = services.context
         context.catch_up()
-        self._folder = AlertFolder(
-            context.log.context_at(self._fences.context_position), self._load_alerts()
-        )
+        self._started_at_position = context.log.position
+        delete_expired_alerts(services, reader, writer)
+        alerts, self._alerts_end = load_alerts(services, reader)
+        for alert in alerts.values():
+            self._incidents.take(alert)
+        self._folder = AlertFolder(context.log.context_at(self._fences.context_position), alerts)
         self._folder.history.restore(notes, self._fences.note_ages)
         for saved in volume:
             self._folder.thresholds.restore(saved)
@@ -127,6 +132,12 @@ class AlertConsumer:
         # Soon, since a worker may never run for a whole day.
         self._close_segments_at = time.monotonic() + CLOSE_SEGMENTS_EVERY_S / 24
         self._correct_older_meanings()
+
+    @property
+    def holds_expired_alerts(self) -> bool:
+        """If so it must start again, which is how it forgets them."""
+        log = self._services.context.log
+        return any(expired.alerts for expired in log.expired_since(self._started_at_position))
 
     def _correct_older_meanings(self) -> None:
         is_older = self._fences.meanings < MEANINGS and self._fences.context_position
@@ -170,6 +181,10 @@ class AlertConsumer:
         )
         self._close_segments_if_due()
         self.commit(even_if_quiet=is_due, has_backlog=bool(records))
+        self.report()
+
+    def report(self) -> None:
+        context, runs = self._services.context, self._runs
         if self._incidents.is_behind:
             # Whoever waits for a drain waits for the incidents too.
             self._reporter.beat()
@@ -213,7 +228,7 @@ class AlertConsumer:
         if until_day is not None and self._lagging:
             until_day = self._lagging.ready_until(until_day, self._reader.positions[self._findings])
         revisions = self._folder.revisions(now_us(), until_day)
-        self._folder.history.expire(now_us())
+        self._folder.expire(now_us())
         for revision in revisions:
             self._incidents.take(revision.alert)
         incidents = self._incidents.changes(has_backlog=has_backlog)
@@ -300,13 +315,6 @@ class AlertConsumer:
     def _commit_if_many_drafts(self) -> None:
         if self._folder.drafts > _MOST_DRAFTS:
             self.commit(even_if_quiet=False, has_backlog=True)
-
-    def _load_alerts(self) -> Iterator[Alert]:
-        for offset, alert in load_alerts(self._services, self._reader):
-            self._alerts_end = offset + 1
-            if alert:
-                self._incidents.take(alert)
-                yield alert
 
 
 def _is_quiet(entry: Entry) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, Field
 
 from consumers.common.stale_findings import Fences
+from pipeline.alerts.alert_map import AlertMap
 from pipeline.alerts.history_alerts import NoteAges
 from pipeline.baseline.candidates import Candidate, DaySummary
 from pipeline.checks.common.failures import UNJUDGED, CheckFailure
@@ -14,6 +15,7 @@ from pipeline.checks.common.history import Notes, saved_notes
 from pipeline.kafka import envelope
 from pipeline.kafka.reader import PartitionReader
 from pipeline.kafka.services import Services
+from pipeline.kafka.topic_retention import keys_before
 from pipeline.kafka.transactions import TransactionWriter
 from pipeline.model.alerts import Alert
 from pipeline.model.day_notes import DayNote
@@ -50,13 +52,30 @@ def new_alert_writer(services: Services) -> closing[TransactionWriter]:
     return closing(TransactionWriter(services.connection, f"{services.topics.prefix}.alerts"))
 
 
-def load_alerts(services: Services, reader: PartitionReader) -> Iterator[tuple[int, Alert | None]]:
-    """Every revision with its offset. None is a stranger's record, which the archiver reports."""
+def load_alerts(services: Services, reader: PartitionReader) -> tuple[AlertMap, int]:
+    """The current alerts, and the offset after the topic's last record."""
+    alerts, end = AlertMap(), 0
     for record in reader.read_all(services.place("alerts")):
-        try:
-            yield record.offset, Alert.model_validate_json(record.value or b"")
-        except ValueError:
-            yield record.offset, None
+        end = record.offset + 1
+        if record.value is None:
+            alerts.pop((record.key or b"").decode(errors="replace"), None)
+            continue
+        # The archiver reports a stranger's record.
+        with suppress(ValueError):
+            alert = Alert.model_validate_json(record.value)
+            alerts[alert.id] = alert
+    return alerts, end
+
+
+def delete_expired_alerts(
+    services: Services, reader: PartitionReader, writer: TransactionWriter
+) -> None:
+    """Write a tombstone for each alert that retention has taken from the evidence."""
+    place = services.place("alerts")
+    for expired in (each for each in services.context.log.expired_since(0) if each.alerts):
+        for key in keys_before(reader, place, expired.before_us).intersection(expired.alerts):
+            writer.send(place.topic, None, key=key)
+        writer.commit()
 
 
 def load_state(services: Services, reader: PartitionReader) -> AlertState:

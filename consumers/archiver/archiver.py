@@ -221,7 +221,7 @@ class Archiver:
         elif buffer is self._runs:
             reports = RUN_BATCHES.decode(record.value)
             self._runs.put(place, reports, int(reports.estimated_size()))
-        elif buffer is self._alerts:
+        elif buffer is self._alerts and record.value is not None:
             self._alerts.put(place, revision_in(record))
         elif buffer is self._rejects:
             self._rejects.put(place, reject_in(record))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import orjson
 
+from consumers.archiver.topic_expiry import expire_in_topics
 from pipeline.evidence import compaction
 from pipeline.evidence.retention import Retention, expire_home_files
 from pipeline.evidence.store import Evidence
@@ -16,14 +17,14 @@ from pipeline.kafka.context_snapshots import compact_context
 from pipeline.kafka.services import Services
 from pipeline.kafka.topic_retention import Choices, apply_retention
 from pipeline.model.errors import StorageError, UnreachableError
-from pipeline.model.times import MINUTE_US, from_us, now_us
+from pipeline.model.times import DAY_US, MINUTE_US, from_us, now_us
 from pipeline.policy.evidence import EvidenceSettings
 
 log = logging.getLogger(__name__)
 
 _TOPICS_NOTE = "topic_retention.v1"
 _EVERY_S = {"topics": 3_600, "retention": 6 * 3_600, "sweep": 3_600, "merge": 60, "others": 10}
-_EVERY_S["snapshot"] = 300
+_EVERY_S |= {"expiry": 86_400, "snapshot": 300}
 _RETRY_S = 600
 # Merging waits for a lull in the events, but no longer than this.
 _BUSY_S = 30
@@ -77,7 +78,12 @@ class Maintenance:
         if may_remove and self._is_due("retention"):
             with self._turn("retention", "Retention has not run."):
                 self._retain()
-        if may_remove and not settings.legal_holds and self._is_due("snapshot"):
+        may_clear = may_remove and not settings.legal_holds
+        if may_clear and self._is_due("expiry"):
+            with self._turn("expiry", "Expired facts and alerts stay in the topics."):
+                cutoff_us = now_us() - settings.retention_days * DAY_US
+                expire_in_topics(self._services, self._evidence, cutoff_us)
+        if may_clear and self._is_due("snapshot"):
             with self._turn("snapshot", "The context topic keeps its old records."):
                 compact_context(self._services)
         if may_remove and self._is_due("sweep"):

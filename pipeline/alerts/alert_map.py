@@ -22,6 +22,7 @@ class AlertMap(MutableMapping[str, Alert]):
         """Of several under one id, the last counts."""
         # Numbered in order of arrival, so the file only grows at its end and needs no index.
         self._rows: dict[str, int] = {}
+        self._next_row = 0
         self._recent: dict[str, Alert] = {}
         # Of recent alerts, those that somebody has already had to write out.
         self._documents: dict[str, bytes] = {}
@@ -43,13 +44,19 @@ class AlertMap(MutableMapping[str, Alert]):
             self._recent.pop(alert_id, None)
             self._documents.pop(alert_id, None)
         else:
-            self._rows[alert_id] = len(self._rows)
+            self._rows[alert_id] = self._next_row
+            self._next_row += 1
         self._recent[alert_id] = alert
         if len(self._recent) > _IN_MEMORY:
             self._put_away(_IN_MEMORY // 4)
 
     def __delitem__(self, alert_id: str) -> None:
-        raise TypeError("an alert is withdrawn, and never deleted")
+        row = self._rows.pop(alert_id)
+        self._recent.pop(alert_id, None)
+        self._documents.pop(alert_id, None)
+        if self._file:
+            with _explained(), self._file:
+                self._file.execute("DELETE FROM alerts WHERE row = ?", (row,))
 
     def __iter__(self) -> Iterator[str]:
         return iter(list(self._rows))
@@ -78,11 +85,11 @@ class AlertMap(MutableMapping[str, Alert]):
         if not self._file:
             yield from list(self._recent.values())
             return
-        for first in range(0, len(self._rows), _PAGE):
+        for first in range(0, self._next_row, _PAGE):
             self._put_away(len(self._recent))
-            query = "SELECT document FROM alerts WHERE row >= ? ORDER BY row LIMIT ?"
+            query = "SELECT document FROM alerts WHERE row >= ? AND row < ? ORDER BY row"
             with _explained():
-                page = self._file.execute(query, (first, _PAGE)).fetchall()
+                page = self._file.execute(query, (first, first + _PAGE)).fetchall()
             yield from (Alert.of_own_document(document) for (document,) in page)
 
     def _put_away(self, count: int) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Set
 from functools import partial
 from typing import NamedTuple
 
+from pipeline.alerts.erased_ids import CASE_ID
 from pipeline.alerts.routing import Router, read_owners
 from pipeline.alerts.store import AlertStore, Draft
 from pipeline.catalog.context import Context
@@ -17,6 +18,8 @@ from pipeline.checks.common.check import FindInPart, Split
 from pipeline.checks.common.failures import CheckFailure, attempt
 from pipeline.checks.registry import Judged, checks_by_split, judge_part
 from pipeline.model.alerts import Alert
+from pipeline.model.cases import case_id
+from pipeline.model.times import ALWAYS, DAY_US, parse_iso
 
 # Gives the `Draft` that routes by a router.
 DraftBy = Callable[[Router], Draft]
@@ -51,6 +54,7 @@ class FactAlerts:
         self._ids: dict[_Part, set[str]] = {}
         # Alerts that stand until every part has been judged.
         self._unclaimed: set[str] = set()
+        self._facts_from_us = ALWAYS
         # A part of None is the split itself.
         self._failures: dict[tuple[Split, str | None], list[CheckFailure]] = {}
 
@@ -89,6 +93,7 @@ class FactAlerts:
             self._unclaimed.update(*self._ids.values())
             self._checks = checks_by_split(context.policy)
             self._parts, self._ids, self._failures = {}, {}, {}
+        self._facts_from_us = context.facts_from_us
         stale: set[_Part] = set()
         while not watcher.is_settled:
             stale |= watcher.reached(lambda: False)
@@ -123,8 +128,10 @@ class FactAlerts:
         judge = partial(_judged, self._checks[split], step.context, name)
         is_there = name in self._parts[split]
         cases, failures, _ = self._watcher.run(part, judge) if is_there else Judged([], [], [])
-        if cases:
-            quiet = [case.id for case in cases] if step.is_quiet else []
+        # What is left of expired facts may give another case than they did, and is no news.
+        past = {c.id for c in cases if c.day is not None and self._is_past(c.last_us)}
+        if cases := [c for c in cases if not (past and c.id in past and self._stands(c.id))]:
+            quiet = [case.id for case in cases if step.is_quiet or case.id in past]
             old_news = judge_part(self._checks[split], old, name).cases if old else []
             corrections = [case.id for case in old_news if case.state == "open"]
             found = {a.id for a in draft(cases, quiet if step.corrects_all else corrections, quiet)}
@@ -136,12 +143,29 @@ class FactAlerts:
             self._ids[part] = ids
 
     def _withdraw(self, alert_ids: set[str], failures: list[CheckFailure]) -> set[str]:
-        """Returns the alerts that it spares, since their checks have failed."""
-        failed = {failure.check for failure in failures}
-        spared = {each for each in alert_ids if self._store.latest(each).check in failed}
-        for alert_id in sorted(alert_ids - spared):
-            self._store.withdraw(alert_id)
+        """Returns the alerts that it spares for now, since their checks have failed."""
+        failed, spared = {failure.check for failure in failures}, set()
+        for alert in map(self._store.latest, sorted(alert_ids)):
+            last_us = parse_iso(alert.last_event_time) if alert.last_event_time else None
+            if alert.check in failed:
+                spared.add(alert.id)
+            elif not (self._is_past(last_us) and _is_over(alert)):
+                self._store.withdraw(alert.id)
         return spared
+
+    def _is_past(self, last_us: int | None) -> bool:
+        """Whether retention may have removed the facts of that time."""
+        return last_us is not None and last_us < self._facts_from_us
+
+    def _stands(self, alert_id: str) -> bool:
+        return alert_id in self._store and self._store.latest(alert_id).state != "withdrawn"
+
+
+def _is_over(alert: Alert) -> bool:
+    """Whether it tells of a condition that has ended, or of one day's events."""
+    day = parse_iso(alert.last_event_time or "") // DAY_US
+    of_a_day = case_id(alert.check, alert.principal, alert.object, day, "")
+    return alert.state == "resolved" or of_a_day in (alert.id, alert.details.get(CASE_ID))
 
 
 def _judged(checks: dict[str, FindInPart], context: Context, part: str) -> Judged:

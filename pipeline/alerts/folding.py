@@ -38,7 +38,7 @@ _PRINCIPALS_AT_ONCE = 200
 class AlertFolder:
     """Takes findings and context, and gives alert revisions. Changes gather until `revisions`."""
 
-    def __init__(self, context: Context, alerts: Iterable[Alert] = ()) -> None:
+    def __init__(self, context: Context, alerts: AlertMap | Iterable[Alert] = ()) -> None:
         self.thresholds = VolumeThresholds(_wanted_load(context))
         self._take_expected_days(context)
         self.unjudged = UnjudgedDays()
@@ -196,7 +196,8 @@ class AlertFolder:
 
     def revisions(self, now_us: int, volume_until_day: int | None = None) -> list[Revision]:
         """Number and date the drafts that say something new, and make them current."""
-        self._take_verdicts(list(self.thresholds.settle(volume_until_day)))
+        verdicts = self.thresholds.settle(volume_until_day, self.history.ages.short_until_day)
+        self._take_verdicts(list(verdicts))
         self.history.settle(self._draft)
         if self._runs:
             self._runs.settle(self._draft_by(self._router), self._router.context.policy)
@@ -233,6 +234,10 @@ class AlertFolder:
         known.update(*self.thresholds.candidates.values() if volume else ())
         number, partitions = findings.whole_partition
         return {name for name in known if name and partition_of(name, partitions) == number}
+
+    def expire(self, now_us: int) -> None:
+        """Just after `revisions`, forget the days that are past retention. Their alerts stay."""
+        self.thresholds.forget(self.history.expire(now_us, self.thresholds.days))
 
     def _take_expected_days(self, context: Context) -> None:
         gives_way = context.policy.checks.unusual_read_volume.limit_gives_way

@@ -184,15 +184,19 @@ class HistoryAlerts:
                 for users in self._used_mentions.values():
                     users.pop(name, None)
 
-    def expire(self, now_us: int) -> None:
-        """Just after `settle`, forget the notes that are past retention. Their alerts stay."""
+    def expire(self, now_us: int, other_days: Iterable[int] = ()) -> set[int]:
+        """Just after `settle`, forget the notes that are past retention. Their alerts stay.
+
+        Returns the days that have expired, among the notes' and the others that it is told of.
+        """
         policy, ages, today = self._context.policy, self.ages, now_us // DAY_US
+        self._noted_days.update(other_days)
         while self._noted_days:
             ages.held_since.setdefault(self._noted_days.pop(), today)
         cutoff = today - policy.evidence.retention_days
         due = {day for day, since in ages.held_since.items() if since < cutoff}
         if not due or policy.evidence.legal_holds or self._is_restoring:
-            return
+            return set()
         first_open_day = (now_us - parse_minutes(policy.allowed_lateness) * MINUTE_US) // DAY_US
         reach = min(max(due) + HISTORY_DAYS, max(ages.held_since), first_open_day - 1)
         ages.short_until_day = max(ages.short_until_day, reach)
@@ -201,6 +205,7 @@ class HistoryAlerts:
             for kind, day in self.notes.keys(principal):
                 if day in due:
                     self.notes.remove(principal, kind, day)
+        return due
 
     def settle(self, draft: Draft) -> None:
         """Judge again whoever is stale."""

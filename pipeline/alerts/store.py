@@ -32,8 +32,8 @@ class Revision(NamedTuple):
 class AlertStore:
     """Holds drafts as the checks give them, and adds names and decisions as it issues them."""
 
-    def __init__(self, context: Context, alerts: Iterable[Alert]) -> None:
-        self.current = AlertMap(alerts)
+    def __init__(self, context: Context, alerts: AlertMap | Iterable[Alert]) -> None:
+        self.current = alerts if isinstance(alerts, AlertMap) else AlertMap(alerts)
         # The ids among those last issued that somebody should be told of.
         self.news: set[str] = set()
         # For a standing condition, since when it has held.

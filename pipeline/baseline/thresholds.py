@@ -181,7 +181,7 @@ class VolumeThresholds:
         ).items():
             if day in days and summary != self.summaries[day].get(volume.partition):
                 _put(self.summaries[day], volume.partition, summary)
-                self._unsaved[f"tally/{day}/{volume.partition}"] = summary
+                self._unsaved[_summary_key(day, volume.partition)] = summary
                 self._touch(day + LAG_DAYS)
 
     def retune(self, wanted_load: float) -> None:
@@ -213,6 +213,23 @@ class VolumeThresholds:
                     self._put_candidate(day, old.principal, None)
                     self._put_candidate(day, new.principal, new)
 
+    @property
+    def days(self) -> list[int]:
+        """Those that `forget` would change."""
+        weighed = (d for d, own in self.summaries.items() if any(s.weeks for s in own.values()))
+        return [*weighed, *(day for day, held in self.candidates.items() if held)]
+
+    def forget(self, days: Iterable[int]) -> None:
+        """Drop these days' candidates. Their summaries name nobody, and still serve as peers."""
+        for day in days:
+            for name in list(self.candidates.get(day, ())):
+                self._put_candidate(day, name, None)
+            for partition, summary in self.summaries.get(day, {}).items():
+                # Without its scores, it would lower the threshold.
+                self.summaries[day][partition] = kept = summary.model_copy(update={"weeks": 0})
+                self._unsaved[_summary_key(day, partition)] = kept
+            self._touch(day + LAG_DAYS)
+
     def take_unsaved(self) -> dict[str, Candidate | DaySummary | None]:
         unsaved, self._unsaved = self._unsaved, {}
         return unsaved
@@ -221,14 +238,20 @@ class VolumeThresholds:
     def last_stale_day(self) -> int | None:
         return max((day for day in self._stale_days if day in self.candidates), default=None)
 
-    def settle(self, until_day: int | None = None) -> Iterator[Verdict]:
-        """Judge again whatever has changed, up to a day. Later days wait for the next call."""
+    def settle(
+        self, until_day: int | None = None, short_until_day: int = -_LAST_DAY
+    ) -> Iterator[Verdict]:
+        """Judge again whatever has changed, up to a day. Later days wait for the next call.
+
+        Up to `short_until_day` the history has lost days, so only a new candidate has a verdict,
+        and only if it alerts.
+        """
         until_day = _LAST_DAY if until_day is None else until_day
         while due := [day for day in self._stale_days if day <= until_day]:
             day = min(due)
             self._stale_days.remove(day)
             self.failures.pop(day, None)
-            found = self._settle(day) if day in self.candidates else iter(())
+            found = self._settle(day, day <= short_until_day) if day in self.candidates else ()
             verdicts = attempt(NAME, partial(list[Verdict], found))
             if isinstance(verdicts, CheckFailure):
                 where = {"day": day, "principals": sorted(self.candidates[day])}
@@ -275,14 +298,14 @@ class VolumeThresholds:
     def _summaries_of(self, days: range) -> Iterator[DaySummary]:
         return (summary for day in days for summary in self.summaries.get(day, {}).values())
 
-    def _settle(self, day: int) -> Iterator[Verdict]:
+    def _settle(self, day: int, is_short: bool) -> Iterator[Verdict]:
         before, now = self._scored.get(day, {}), {}
         waiting = self._waiting.pop(day, ())
         self._day_thresholds[day] = self._day_threshold(day)
         for name, candidate in self.candidates[day].items():
             scored = self._score(candidate, partial(self._scored_on, name), before.get(name))
             now[name] = scored
-            if scored != before.get(name):
+            if scored != before.get(name) and (not is_short or (name in waiting and scored.case())):
                 is_news = candidate.is_news and (name in waiting or not self._is_retuned)
                 yield Verdict(name, day, scored.case(), is_news, candidate.is_quiet)
         self._scored[day] = now
@@ -372,6 +395,10 @@ def _put(held: dict[Any, Any], key: object, value: object) -> None:
         del held[key]
     else:
         held[key] = value
+
+
+def _summary_key(day: int, partition: int) -> str:
+    return f"tally/{day}/{partition}"
 
 
 def candidate_key(day: int, principal: str) -> str:

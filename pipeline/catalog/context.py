@@ -15,6 +15,7 @@ from pipeline.catalog.repeats import Repeats
 from pipeline.catalog.timeline import Holding, holdings, in_metastore, metastores_of
 from pipeline.model import names
 from pipeline.model.facts import Fact, Kind
+from pipeline.model.times import ALWAYS
 from pipeline.policy.schema import Policy
 from pipeline.privacy.erasures import Erasures
 
@@ -210,6 +211,11 @@ class Context:
     @cached_property
     def erasures(self) -> Erasures:
         return Erasures(self.every("erasure"))
+
+    @property
+    def facts_from_us(self) -> int:
+        """Retention may have removed facts from before this time."""
+        return max((fact.time_us for fact in self.every("expiry")), default=ALWAYS)
 
     @cached_property
     def repeats(self) -> Repeats:

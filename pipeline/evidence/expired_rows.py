@@ -17,7 +17,7 @@ from pipeline.evidence import holds, layouts
 from pipeline.evidence.store import Evidence
 from pipeline.lineage.identities import Identities
 from pipeline.lineage.split_runs import IS_RUN_LINK
-from pipeline.model.facts import Fact
+from pipeline.model.facts import Fact, Kind
 from pipeline.model.links import LINK_SCHEMA
 from pipeline.model.names import fold_objects, is_container
 from pipeline.model.run_events import IS_OF_A_RUN, RUN_KEY
@@ -25,7 +25,9 @@ from pipeline.model.times import DAY_US, NEVER, from_us
 from pipeline.policy.evidence import LegalHold
 
 # Lineage is needed for as long as a copy exists, and a principal's type never ends.
-KINDS = ("grant", "owner", "tag", "member", "mask", "row_filter", "storage")
+KINDS: tuple[Kind, ...] = ("grant", "owner", "tag", "member", "mask", "row_filter", "storage")
+# With those that stand for facts of these kinds.
+BEARING_KINDS: tuple[Kind, ...] = (*KINDS, "export", "echo")
 
 
 def removable_facts(
@@ -219,7 +221,7 @@ class Expiry:
         follows |= (pl.col("kind") == "tag") & (
             is_renamed(name, list(filter(is_container, renamed))) | name.is_in(classified.implode())
         )
-        rows = stored.filter(pl.col("kind").is_in([*KINDS, "export", "echo"]), ~follows)
+        rows = stored.filter(pl.col("kind").is_in(BEARING_KINDS), ~follows)
         expired = set(layouts.facts_of(rows.filter(self.is_past)))
         going = removable_facts(layouts.facts_of(rows), expired, self.horizon_us)
         key = _joined(["effective_time" if name == "time_us" else name for name in Fact._fields])

@@ -1,11 +1,12 @@
 """Replacing the context topic's records with a snapshot.
 
-A worker then starts from one message, and an erased person's name leaves the topic.
+A worker then starts from one message, and erased names and expired facts leave the topic.
 """
 
 from collections.abc import Sequence
 from itertools import groupby
 
+from pipeline.catalog.hive import in_unity_terms
 from pipeline.kafka.context_topic import ContextLog, Entry, erasures_in, snapshot_records
 from pipeline.kafka.progress import ProgressBoard
 from pipeline.kafka.reader import PartitionReader
@@ -19,7 +20,7 @@ _UPDATES, _FACTS_AN_UPDATE = 1_000, 20
 
 
 def restated(entries: Sequence[Entry]) -> list[Entry]:
-    """Entries that give the same context, with each fact once and no erased name.
+    """Entries that give the same context, with no fact twice, none expired and no erased name.
 
     Facts keep their order, and whether they came in a replay. The first entry and those with a
     policy stay apart, since their positions and times have a meaning.
@@ -32,13 +33,26 @@ def restated(entries: Sequence[Entry]) -> list[Entry]:
     erasures = erasures_in(entry.update for entry in entries)
     found: list[Entry] = []
     seen: set[Fact] = set()
+    # For each, the position after which it counts again.
+    expired = {
+        fact: position
+        for position, update, *_ in entries
+        for fact in erasures.in_facts(update.expired.facts if update.expired else ())
+    }
+
+    def lasting(entry: Entry) -> list[Fact]:
+        if not expired:
+            return entry.update.facts
+        facts = erasures.in_facts(map(in_unity_terms, entry.update.facts))
+        return [fact for fact in facts if expired.get(fact, 0) < entry.position]
+
     for _, run in groupby(entries, run_of):
         *earlier, last = run
-        facts = [fact for entry in (*earlier, last) for fact in entry.update.facts]
-        update = last.update.replacing(facts=facts).without_erased(erasures)
+        facts = [fact for entry in (*earlier, last) for fact in lasting(entry)]
+        update = last.update.replacing(facts=facts, expired=None).without_erased(erasures)
         facts = [fact for fact in dict.fromkeys(update.facts) if fact not in seen]
         seen.update(facts)
-        if facts or update.policy:
+        if facts or update.policy or last is entries[0]:
             found.append(last._replace(update=update.replacing(facts=facts)))
     return found
 
@@ -67,20 +81,23 @@ def compact_context(services: Services) -> bool:
     feed = services.context
     start = _delete_covered(services)
     to_clear = position_to_clear(feed.log, start)
-    if to_clear or _is_long(feed.log, feed.log.position):
+    if to_clear or _is_due(feed.log, feed.log.position):
         with PartitionReader(services.connection, wait_ms=20) as reader:
             board = ProgressBoard(reader, services.topics)
         covers = min(saved_by_all(services, board), feed.log.position)
-        if _is_long(feed.log, covers) or 0 < to_clear <= feed.log.first_needed(covers, now_us()):
+        if _is_due(feed.log, covers) or 0 < to_clear <= feed.log.first_needed(covers, now_us()):
             records = snapshot_records(restated(feed.log.between(0, covers)), covers)
             services.sender().deliver(feed.place.topic, records)
             start = _delete_covered(services)
     return not position_to_clear(feed.log, start)
 
 
-def _is_long(log: ContextLog, end: int) -> bool:
+def _is_due(log: ContextLog, end: int) -> bool:
+    """Whether the updates since the last snapshot are many, or tell of what has expired."""
+    updates = [entry.update for entry in log.between(log.covered, end)]
     facts = sum(len(entry.update.facts) for entry in log.entries)
-    return len(log.between(log.covered, end)) >= _UPDATES + facts // _FACTS_AN_UPDATE
+    is_long = len(updates) >= _UPDATES + facts // _FACTS_AN_UPDATE
+    return is_long or any(update.expired for update in updates)
 
 
 def saved_by_all(services: Services, board: ProgressBoard) -> int:

@@ -41,6 +41,16 @@ _FIRST_VERSION = {
 }
 
 
+class Expired(BaseModel):
+    """What retention has taken from the evidence, and the topics still have."""
+
+    # They stay in every context until its reader starts from a snapshot, which leaves them out.
+    facts: list[Fact] = []
+    # By id. Any that has had a revision since `before_us` stays.
+    alerts: list[str] = []
+    before_us: int
+
+
 class Update(BaseModel):
     """One load's facts and policy. They take effect together or not at all."""
 
@@ -50,13 +60,16 @@ class Update(BaseModel):
     is_quiet: bool = False
     # For a policy that these topics were given from the evidence: its position there.
     stored_position: int | None = None
+    expired: Expired | None = None
 
     @cached_property
     def erasure_facts(self) -> list[Fact]:
         return [fact for fact in self.facts if fact.kind == "erasure"]
 
     def without_erased(self, erasures: Erasures) -> "Update":
+        gone = self.expired
         return self.replacing(
+            expired=gone and gone.model_copy(update={"facts": erasures.in_facts(gone.facts)}),
             facts=erasures.in_facts(self.facts),
             policy=self.policy and erasures.in_policy(self.policy),
         )
@@ -69,7 +82,8 @@ class Update(BaseModel):
     def records(self) -> Iterator[bytes]:
         # A worker that does not know these kinds must stop here, and not step over them.
         needed = (_FIRST_VERSION.get(fact.kind, envelope.NEWEST_CONTEXT) for fact in self.facts)
-        header = {"version": max(needed, default=1), "sent_us": now_us()}
+        version = envelope.NEWEST_CONTEXT if self.expired else max(needed, default=1)
+        header = {"version": version, "sent_us": now_us()}
         return envelope.seal_in_parts("context", header, self.model_dump_json().encode())
 
 
@@ -148,6 +162,10 @@ class ContextLog:
     def has_erasure(self, start: int, end: int) -> bool:
         """Whether there is one between two positions. Every part then saves its state at once."""
         return any(entry.update.erasure_facts for entry in self.between(start, end))
+
+    def expired_since(self, start: int) -> list[Expired]:
+        entries = self.between(start, self.position)
+        return [entry.update.expired for entry in entries if entry.update.expired]
 
     def policies(self) -> list[Policy]:
         """Every policy that was published, oldest first, with erased people's pseudonyms."""
@@ -271,7 +289,7 @@ class ContextFeed:
 
     def publish(self, sender: Sender, update: Update) -> int:
         """Send an update unless it is empty, wait for Kafka, and return a stamp that covers it."""
-        if not update.facts and not update.policy:
+        if not (update.facts or update.policy or update.expired):
             return self.log.position
         update = update.without_erased(self.log.erasures)
         while True:

@@ -10,7 +10,7 @@ from kafka import TopicPartition
 from kafka.admin import ConfigResource
 
 from pipeline.kafka.connection import Connection
-from pipeline.kafka.reader import Partition
+from pipeline.kafka.reader import Partition, PartitionReader
 from pipeline.kafka.topics import TOPIC_SPECS, Topics, describe_configs, not_shown
 from pipeline.kafka.transactions import TransactionWriter
 from pipeline.model.errors import UnreachableError
@@ -91,6 +91,17 @@ def delete_before(connection: Connection, offsets: Mapping[Partition, int]) -> N
     """
     with connection.admin() as admin:
         admin.delete_records({TopicPartition(*place): at for place, at in offsets.items()})
+
+
+def keys_before(
+    reader: PartitionReader, place: Partition, cutoff_us: int, end: int | None = None
+) -> set[str]:
+    """The keys whose latest record has a value, and is from before the time and the offset."""
+    is_old: dict[bytes, bool] = {}
+    for record in reader.read_all(place):
+        is_before = record.timestamp_ms * 1_000 < cutoff_us and (end is None or record.offset < end)
+        is_old[record.key or b""] = is_before and record.value is not None
+    return {key.decode(errors="replace") for key, goes in is_old.items() if goes}
 
 
 def close_segments(writer: TransactionWriter, names: Iterable[str]) -> None:

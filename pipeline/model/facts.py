@@ -14,7 +14,7 @@ AdministrationKind = Literal[
     "share_details", "recipient_details", "admin", "principal_id", "logging", "unread"
 ]
 AccountKind = Literal["account", "token"]
-OwnKind = Literal["feed", "clock", "erasure", "decision", "export", "echo"]
+OwnKind = Literal["feed", "clock", "erasure", "decision", "export", "echo", "expiry"]
 Kind = Literal[
     AccessKind, AdministrationKind, AccountKind, ColumnKind, LineageKind, PlaceKind, OwnKind
 ]
@@ -53,6 +53,7 @@ class Fact(NamedTuple):
     clock       see pipeline/runs/clock.py
     export      a kind of fact     see pipeline/catalog/repeats.py
     echo        table              see pipeline/catalog/echoes.py
+    expiry      "facts"            retention has removed some from before its time
     erasure     a pseudonym        see pipeline/privacy/erasures.py
     ==========  =================  ===========  ================================
 

@@ -89,7 +89,7 @@ def incidents_on_topic(bootstrap, prefix):
         {record.key.decode(): record.value for record in read_topic(bootstrap, f"{prefix}.{role}")}
         for role in ("alerts", "incidents")
     )
-    expected = incidents_of(map(Alert.model_validate_json, alerts.values()))
+    expected = incidents_of(map(Alert.model_validate_json, filter(None, alerts.values())))
     found = {key: json.loads(value) for key, value in incidents.items() if value}
     assert found == {each.id: json.loads(incident_record(each)) for each in expected}
     return found

@@ -98,7 +98,8 @@ def tail(call: Invocation, from_start: bool) -> None:
         reader.start_at((reader.starts if from_start else reader.ends)([partition]))
         print_err(f"Following {partition.topic}. Ctrl-C stops it.")
         while not stop.is_set():
-            for record in reader.read(0.3):
+            # A record with no value says that retention has removed the alert.
+            for record in (each for each in reader.read(0.3) if each.value is not None):
                 try:
                     alert = Alert.model_validate_json(record.value or b"").model_dump()
                 except ValueError:

@@ -77,8 +77,8 @@ def print_removed(removed: dict[str, Any], retention: EvidenceSettings) -> None:
     else:
         paragraph(f"Data files deleted: {deleted:,}. Rejects and log files deleted: {in_home:,}.")
     paragraph(
-        "Kafka is not touched from here: workers hold the topics to the published policy. Facts, "
-        "policies and each alert's current revision stay in Kafka for ever."
+        "Kafka is not touched from here: workers hold the topics to the published policy, and "
+        "remove from them the facts and alerts that have left the evidence."
     )
 
 

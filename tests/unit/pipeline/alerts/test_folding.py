@@ -93,3 +93,12 @@ def test_detected_at_stays_through_decisions_and_growth_until_the_case_comes_bac
     assert detected(NOW + 3 * DAY_US) == ("withdrawn", "2026-03-20")
     alert_folder.take_findings(findings(3))
     assert detected(NOW + 4 * DAY_US)[1] == "2026-03-24"
+
+
+def test_an_old_grant_is_resolved_when_it_ends_after_other_facts_have_expired():
+    known = [fact("grant", "add", "02 09:00", PAYROLL, "eve@x.io", "SELECT")]
+    known.append(fact("expiry", "set", "10 00:00", "facts"))
+    alert_folder = AlertFolder(context())
+    marks(alert_folder, *known)
+    marks(alert_folder, *known, fact("grant", "remove", "12 09:00", PAYROLL, "eve@x.io", "SELECT"))
+    assert [alert.state for alert in alert_folder.current.values()] == ["resolved"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pipeline.baseline.thresholds import VolumeThresholds
+from pipeline.baseline.thresholds import VolumeThresholds, candidate_key
 from pipeline.checks.common.read_context import ReadContext
 from pipeline.engine.open_days import OpenDays
 from tests.support.builders import context
@@ -45,3 +45,16 @@ def test_a_correction_is_news_only_if_it_overtakes_the_first_verdict(volume, was
         news(volume_thresholds)
     volume_thresholds.take(corrected(volume), [ANA], ALL_DAYS)
     assert news(volume_thresholds) == [not was_told]
+
+
+def test_days_whose_history_has_expired_have_a_verdict_only_for_a_new_candidate(volume):
+    volume_thresholds = VolumeThresholds(5)
+    volume_thresholds.take(volume, [ANA], ALL_DAYS)
+    [*earlier, last] = sorted(set(volume_thresholds.days))
+    assert [each.day for each in volume_thresholds.settle(short_until_day=last)] == [last]
+    volume_thresholds.take_unsaved()
+    volume_thresholds.forget(earlier)
+    assert (list(volume_thresholds.settle(short_until_day=last)), earlier != []) == ([], True)
+    volume_thresholds.forget([last])
+    unsaved = volume_thresholds.take_unsaved()
+    assert (unsaved[candidate_key(last, ANA)], volume_thresholds.days) == (None, [])

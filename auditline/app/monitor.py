@@ -43,7 +43,7 @@ _BY_PART = {
     "lag_records": "Records that the part has yet to process",
     "part_up": "Whether the part has reported lately",
     "watermark_seconds": "The newest event time that an agent has seen",
-    "held_events": "Events in an agent's memory",
+    "held_events": "Events of the days that an agent holds",
     "dirty_days": "Closed days that an agent has yet to judge again",
 }
 _BY_RECEIVER = {

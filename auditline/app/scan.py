@@ -74,6 +74,7 @@ def send_load(
     send_end_of_load(
         services, load.runs, load.reached_us, as_of_us, notify=notify, evidence_url=evidence_url
     )
+    services.mark_partitions(ends_load=True)
     return duplicates
 
 

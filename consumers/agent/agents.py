@@ -69,6 +69,8 @@ _RACING_QUIET_S = 0.8
 _STALLED_S = 1
 # How long a tick waits for the thread that judges closed days, and so delays live events.
 _REJUDGE_S = 0.04
+# How long a tick goes on to further partitions, before it lets waiting records in.
+_TURNS_S = 0.03
 
 
 class Agents:
@@ -84,7 +86,9 @@ class Agents:
         self._backlog = BacklogDetector()
         self._judged_at = self._reported_at = time.monotonic()
         self._flushed_at: dict[int, float] = {}
+        self._turn_at: dict[int, float] = {}
         self._flush_at = 0.0
+        self._has_more = False
         self._save_at = time.monotonic() + _SAVE_EVERY_S
         # In the round of saving that is under way.
         self._saved: set[int] = set()
@@ -97,8 +101,11 @@ class Agents:
         return is_quiet and not any(p.has_news or p.closed.has_work for p in self._owned.values())
 
     @property
-    def is_rejudging(self) -> bool:
-        return any(partition.closed.jobs for partition in list(self._owned.values()))
+    def is_busy(self) -> bool:
+        """Whether the next tick has work already."""
+        return self._has_more or any(
+            partition.closed.jobs for partition in list(self._owned.values())
+        )
 
     def assign(self, numbers: set[int]) -> None:
         """Follow a rebalance.
@@ -137,8 +144,12 @@ class Agents:
         self._backlog.note(now, sum(each.events for each in marks), watermark_us)
         is_backlog = self._backlog.is_backlog and now - newest < _RACING_QUIET_S
         is_behind = is_backlog or unread > _BACKLOG_RECORDS
-        if not is_behind or now - self._judged_at > _BACKLOG_JUDGED_EVERY_S:
-            self._judge(is_thorough=is_behind or now - newest > _QUIET_S)
+        self._has_more = False
+        self._flush_ended(passed)
+        if not is_behind and now - newest <= _QUIET_S:
+            self._take_turns()
+        elif not is_behind or now - self._judged_at > _BACKLOG_JUDGED_EVERY_S:
+            self._judge_all()
         self._rejudge(is_behind=is_behind)
         for partition in self._owned.values():
             if partition.must_save:
@@ -149,21 +160,40 @@ class Agents:
         if now >= self._save_at + (0 if is_lull else _SAVE_DELAY_S):
             self._save(at_most=None if is_lull else 1)
 
-    def _judge(self, *, is_thorough: bool) -> None:
-        """Judge new events. While they keep coming, partitions take turns at read volume."""
+    def _judge_all(self) -> None:
         for partition in self._owned.values():
             partition.judge_rules()
             self._beat()
-        waiting = [number for number, each in self._owned.items() if each.has_news_of_volume]
-        waiting.sort(key=lambda number: self._flushed_at.get(number, 0))
-        turns = len(waiting) if is_thorough else int(time.monotonic() >= self._flush_at)
-        for number in waiting[:turns]:
-            started = time.monotonic()
-            self._owned[number].flush()
-            now = self._flushed_at[number] = time.monotonic()
-            self._flush_at = now + _VOLUME_SPACING * min(now - started, _HIGHEST_COST_S)
-            self._beat()
+        for number in [n for n, each in self._owned.items() if each.has_news_of_volume]:
+            self._flush(number)
         self._judged_at = time.monotonic()
+
+    def _take_turns(self) -> None:
+        """Judge those that have waited longest. The others go next, with what has come by then."""
+        until = time.monotonic() + _TURNS_S
+        waiting = [number for number, each in self._owned.items() if each.has_news_for_rules]
+        waiting.sort(key=lambda number: self._turn_at.get(number, 0))
+        while waiting and time.monotonic() < until:
+            number = waiting.pop(0)
+            self._owned[number].judge_rules()
+            self._turn_at[number] = time.monotonic()
+        self._has_more, self._judged_at = bool(waiting), time.monotonic()
+        waiting = [number for number, each in self._owned.items() if each.has_news_of_volume]
+        if waiting and time.monotonic() >= self._flush_at:
+            self._flush(min(waiting, key=lambda number: self._flushed_at.get(number, 0)))
+
+    def _flush_ended(self, passed: Mapping[int, int]) -> None:
+        """Judge at once where a load has ended, and nothing more has come."""
+        for number, each in self._owned.items():
+            if each.is_after_load and each.has_news and each.next_offset >= passed.get(number, 0):
+                self._flush(number)
+
+    def _flush(self, number: int) -> None:
+        started = time.monotonic()
+        self._owned[number].flush()
+        now = self._flushed_at[number] = time.monotonic()
+        self._flush_at = now + _VOLUME_SPACING * min(now - started, _HIGHEST_COST_S)
+        self._beat()
 
     def _rejudge(self, *, is_behind: bool) -> None:
         until = time.monotonic() + (0 if is_behind else _REJUDGE_S)
@@ -187,7 +217,7 @@ class Agents:
 
     def save(self) -> None:
         """Judge what is in memory, and save every partition."""
-        self._judge(is_thorough=True)
+        self._judge_all()
         self._saved.clear()
         self._save(at_most=None)
 

@@ -34,7 +34,7 @@ from pipeline.model.errors import UnreachableError
 log = logging.getLogger(__name__)
 
 _TICK_S = 0.05
-# A tick then does the waiting itself, for the thread that reads the evidence.
+# Just long enough for waiting records to be taken.
 _BUSY_TICK_S = 0.005
 _RESTING_TICK_S = 1
 # Faust fixes this at 1.5 s. A fetch for the quiet partitions holds up the others that long.
@@ -113,7 +113,7 @@ class _Host:
                 await asyncio.wait_for(self._woken.wait(), _RESTING_TICK_S)
         if not is_resting or self._woken.is_set():
             _set_fetch_wait(app, _FETCH_WAIT_MS)
-            await asyncio.sleep(_BUSY_TICK_S if self._agents.is_rejudging else _TICK_S)
+            await asyncio.sleep(_BUSY_TICK_S if self._agents.is_busy else _TICK_S)
 
     def _raise_if_hopeless(self, crash: BaseException) -> None:
         if isinstance(crash, BrokerResponseError):

@@ -58,6 +58,8 @@ class PartitionState:
         self._sender = services.sender()
         self._reporter = ProgressReporter(self._sender, services.topics)
         self._count_records = 0
+        # No events have followed the end of a load, so there is no lull to wait for.
+        self.is_after_load = False
         saved = checkpoints.load(number)
         self._saved_stamp = saved.stamp if saved else 0
         stamp = services.context.reach(self._saved_stamp)
@@ -106,6 +108,10 @@ class PartitionState:
         return bool(self._days.dirty.rules or self._days.dirty.volume)
 
     @property
+    def has_news_for_rules(self) -> bool:
+        return bool(self._days.dirty.rules) and self._days.memory == "loaded"
+
+    @property
     def has_news_of_volume(self) -> bool:
         days = self._days
         return bool(days.dirty.volume) or days.marks.first_held_day < days.marks.first_open_day
@@ -141,7 +147,7 @@ class PartitionState:
         if now < self._retry_at:
             closed.jobs.clear()
             return
-        is_lull = not is_behind and now >= self._pouring_until
+        is_lull = self.is_after_load or (not is_behind and now >= self._pouring_until)
         if is_lull or not closed.has_work:
             self._swept_at = now
         is_due = is_lull or now - self._swept_at > _SWEEP_AT_LEAST_EVERY_S
@@ -203,6 +209,7 @@ class PartitionState:
             days.offset = offset + 1
             return
         days.offset, late_events = offset, days.marks.late_events
+        self.is_after_load = batch.ends_load or (self.is_after_load and batch.events.is_empty())
         if batch.stamp > self._stamp:
             self._move_context(self._services.context.reach(batch.stamp))
         if batch.rejudge_from_day is not None:

@@ -42,6 +42,8 @@ class Batch(NamedTuple):
     may_be_misplaced: bool = False
     # The sender has removed SQL text from the records.
     is_without_sql: bool = False
+    # Its sender has finished, and may be waiting for the alerts.
+    ends_load: bool = False
 
 
 class Payload(NamedTuple):
@@ -84,9 +86,10 @@ def pack(events: pl.DataFrame, partitions: int) -> Iterator[Payload]:
         start += count
 
 
-def marker(stamp: int, rejudge_from_day: int | None = None) -> bytes:
+def marker(stamp: int, rejudge_from_day: int | None = None, *, ends_load: bool = False) -> bytes:
     """A batch of no events, which tells a partition that the context has moved on."""
     more = {} if rejudge_from_day is None else {"rejudge": rejudge_from_day}
+    more |= {"end": True} if ends_load else {}
     return envelope.seal("audit", {"stamp": stamp, "load": "", "split": 0, **more})
 
 
@@ -100,8 +103,8 @@ def decode(value: bytes | None, *, whole: bool) -> Batch:
         # An earlier release's marker asks for every day to be judged from the evidence.
         rejudge = ALWAYS // DAY_US if "hand_over" in header else header.get("rejudge")
         is_older = header["version"] == 1
-        is_without_sql = bool(header.get("no_sql"))
-        return Batch(stamp, load, events, is_quiet, sent_us, rejudge, is_older, is_without_sql)
+        flags = bool(header.get("no_sql")), bool(header.get("end"))
+        return Batch(stamp, load, events, is_quiet, sent_us, rejudge, is_older, *flags)
     except Exception as error:
         raise envelope.MalformedRecordError(f"the batch cannot be decoded: {error!r}") from None
 

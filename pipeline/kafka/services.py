@@ -51,12 +51,12 @@ class Services:
     def audit_partitions(self) -> list[Partition]:
         return [self.place("audit", number) for number in range(self.topics.partitions)]
 
-    def mark_partitions(self, rejudge_from_day: int | None = None) -> None:
+    def mark_partitions(
+        self, rejudge_from_day: int | None = None, *, ends_load: bool = False
+    ) -> None:
         """Tell every agent how far the context goes, and perhaps to judge some days again."""
-        sender, marker = (
-            self.sender(),
-            audit_batches.marker(self.context.log.position, rejudge_from_day),
-        )
+        sender, stamp = self.sender(), self.context.log.position
+        marker = audit_batches.marker(stamp, rejudge_from_day, ends_load=ends_load)
         for place in self.audit_partitions:
             sender.send(place.topic, marker, partition=place.partition)
         sender.confirm()

@@ -1,31 +1,89 @@
 """When the agents judge and save."""
 
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import Mock
+
+import pytest
 
 from consumers.agent import agents
 from pipeline.engine.open_days import Watermarks
 
 
-def test_time_spent_waiting_does_not_put_off_judging_and_saving(monkeypatch):
-    clock, done = SimpleNamespace(now=0), []
+class Desk:
+    """Agents with three partitions that always have news, on a clock that only their steps move."""
 
-    def stalled(step):
-        def wait_an_hour():
-            clock.now += 3_600
-            done.append(step)
+    def __init__(self, monkeypatch):
+        self.now, self.step_s, self.states, self._done = 1, 0.1, [], []
+        monkeypatch.setattr(agents, "time", SimpleNamespace(monotonic=lambda: self.now))
+        monkeypatch.setattr(agents, "PartitionState", self._partition)
+        for name in ("PartitionReader", "Checkpoints", "StoredEvents"):
+            monkeypatch.setattr(agents, name, Mock())
+        self.owner = agents.Agents(Mock(), "")
+        self.owner.assign({0, 1, 2})
 
-        return wait_an_hour
+    def tick_under_traffic(self):
+        self.owner.take(0, 0, b"")
+        self.owner.tick({})
 
-    partition = Mock(next_offset=0, marks=Watermarks(), flush=stalled("judge"))
-    partition.closed.jobs = set()
-    partition.checkpoint = stalled("save")
-    monkeypatch.setattr(agents, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    for name in ("PartitionReader", "Checkpoints", "PartitionState", "StoredEvents"):
-        monkeypatch.setattr(agents, name, Mock(return_value=partition))
-    owner = agents.Agents(Mock(), "")
-    owner.assign({0})
+    def done(self, step):
+        return [number for name, number in self._done if name == step]
+
+    def _partition(self, _services, number, *_):
+        state = Mock(next_offset=0, marks=Watermarks(), closed=Mock(jobs=set()))
+        state.must_save = state.is_after_load = state.has_news_of_volume = False
+        for step in ("judge_rules", "flush", "checkpoint"):
+            setattr(state, step, partial(self._do, step, number))
+        self.states.append(state)
+        return state
+
+    def _do(self, step, number):
+        self.now += self.step_s
+        self._done.append((step, number))
+
+
+@pytest.fixture
+def desk(monkeypatch):
+    return Desk(monkeypatch)
+
+
+def test_under_traffic_partitions_take_turns_with_records_read_in_between(desk):
+    for expected in ([0], [0, 1], [0, 1, 2], [0, 1, 2, 0]):
+        desk.tick_under_traffic()
+        assert (desk.done("judge_rules"), desk.owner.is_busy) == (expected, True)
+
+
+def test_the_end_of_a_load_is_judged_at_once_unless_more_of_its_partition_waits(desk):
+    desk.states[0].is_after_load = desk.states[1].is_after_load = True
+    desk.owner.tick({0: 100})
+    assert (desk.done("flush"), desk.done("judge_rules")) == ([1], [])
+
+
+def test_time_spent_waiting_does_not_put_off_judging_and_saving(desk):
+    desk.step_s, desk.states[0].has_news_of_volume = 3_600, True
     for _ in range(2):
-        clock.now += 60
-        owner.tick({})
-    assert done == ["judge", "save"] * 2
+        desk.now += 60
+        desk.tick_under_traffic()
+    assert (desk.done("flush"), desk.done("checkpoint")) == ([0, 0], [0, 1])
+
+
+def test_under_traffic_each_tick_saves_one_partition_until_all_are_saved(desk):
+    desk.now = 60
+    for expected in ([0], [0, 1], [0, 1, 2], [0, 1, 2]):
+        desk.tick_under_traffic()
+        assert desk.done("checkpoint") == expected
+
+
+def test_a_lull_finishes_the_round(desk):
+    desk.now = 60
+    desk.tick_under_traffic()
+    desk.now += 5
+    desk.owner.tick({})
+    assert desk.done("checkpoint") == [0, 1, 2]
+
+
+def test_a_last_save_leaves_out_none_that_the_round_has_done(desk):
+    desk.now = 60
+    desk.tick_under_traffic()
+    desk.owner.save()
+    assert desk.done("checkpoint") == [0, 0, 1, 2]

@@ -18,7 +18,7 @@ from pipeline.checks.common.check import FindInPart, Split
 from pipeline.checks.common.failures import CheckFailure, attempt
 from pipeline.checks.registry import Judged, checks_by_split, judge_part
 from pipeline.model.alerts import Alert
-from pipeline.model.cases import case_id
+from pipeline.model.cases import Case, case_id
 from pipeline.model.times import ALWAYS, DAY_US, parse_iso
 
 # Gives the `Draft` that routes by a router.
@@ -128,10 +128,8 @@ class FactAlerts:
         judge = partial(_judged, self._checks[split], step.context, name)
         is_there = name in self._parts[split]
         cases, failures, _ = self._watcher.run(part, judge) if is_there else Judged([], [], [])
-        # What is left of expired facts may give another case than they did, and is no news.
-        past = {c.id for c in cases if c.day is not None and self._is_past(c.last_us)}
-        if cases := [c for c in cases if not (past and c.id in past and self._stands(c.id))]:
-            quiet = [case.id for case in cases if step.is_quiet or case.id in past]
+        if cases := [case for case in cases if not self._is_left_as_it_is(case)]:
+            quiet = [case.id for case in cases] if step.is_quiet else []
             old_news = judge_part(self._checks[split], old, name).cases if old else []
             corrections = [case.id for case in old_news if case.state == "open"]
             found = {a.id for a in draft(cases, quiet if step.corrects_all else corrections, quiet)}
@@ -157,13 +155,16 @@ class FactAlerts:
         """Whether retention may have removed the facts of that time."""
         return last_us is not None and last_us < self._facts_from_us
 
-    def _stands(self, alert_id: str) -> bool:
-        return alert_id in self._store and self._store.latest(alert_id).state != "withdrawn"
+    def _is_left_as_it_is(self, case: Case) -> bool:
+        """What was over by then may have expired, and what is left of its facts may mislead."""
+        if not self._is_past(case.last_us) or (case.day is None and case.state == "open"):
+            return False
+        return case.id not in self._store or _is_over(self._store.latest(case.id))
 
 
 def _is_over(alert: Alert) -> bool:
     """Whether it tells of a condition that has ended, or of one day's events."""
-    day = parse_iso(alert.last_event_time or "") // DAY_US
+    day = parse_iso(alert.last_event_time) // DAY_US if alert.last_event_time else 0
     of_a_day = case_id(alert.check, alert.principal, alert.object, day, "")
     return alert.state == "resolved" or of_a_day in (alert.id, alert.details.get(CASE_ID))
 

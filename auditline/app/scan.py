@@ -27,7 +27,8 @@ from pipeline.evidence.ownership import EvidenceOwner
 from pipeline.evidence.store import Evidence, latest_of
 from pipeline.evidence.stored_alerts import StoredAlerts
 from pipeline.kafka.connection import Connection
-from pipeline.kafka.drain import wait_until_drained
+from pipeline.kafka.drain import is_folding_incidents, wait_until_drained
+from pipeline.kafka.progress import ProgressBoard
 from pipeline.kafka.reader import Partition, PartitionReader
 from pipeline.kafka.services import Services
 from pipeline.kafka.topics import DEFAULT_PARTITIONS, find_topics
@@ -83,11 +84,21 @@ def drain(services: Services, evidence_url: str) -> Evidence | None:
 
     Returns the evidence, or None if the archiver writes to another store.
     """
+    return _evidence_if_written(_drained(services, evidence_url), evidence_url)
+
+
+def _drained(
+    services: Services, evidence_url: str, *, with_incidents: bool = True
+) -> ProgressBoard:
+    connection, topics = services.connection, services.topics
     with progress("Waiting for alerts and evidence", None):
         if is_judged_by_older_meanings(Evidence(evidence_url)):
             # Only once the archiver has caught up does it have the stored days judged again.
-            wait_until_drained(services.connection, services.topics)
-        board = wait_until_drained(services.connection, services.topics)
+            wait_until_drained(connection, topics)
+        return wait_until_drained(connection, topics, with_incidents=with_incidents)
+
+
+def _evidence_if_written(board: ProgressBoard, evidence_url: str) -> Evidence | None:
     evidence, archiver = Evidence(evidence_url), board.parts.get("archiver")
     return evidence if archiver and archiver.evidence_id == evidence.events.id else None
 
@@ -139,8 +150,8 @@ def scan(
         duplicates = send_load(
             services, load, policy, speed, notify=notify, as_of_us=as_of_us, evidence_url=url
         )
-        evidence = drain(services, url)
-        if evidence is None:
+        board = _drained(services, url, with_incidents=False)
+        if (evidence := _evidence_if_written(board, url)) is None:
             raise InputError(
                 f"Other workers run under the prefix {chosen.prefix}, and keep their evidence "
                 "elsewhere. They have processed the files. Name their store with --evidence to "
@@ -155,7 +166,9 @@ def scan(
         if outcomes:
             evidence = drain(services, url) or evidence
         delivered = {"deliveries": wait_for_deliveries(services)} if notify else {}
-        standby.begin_stopping()
+        # After a flood, the worker folds the incidents while the report is made.
+        if not (is_folding := is_folding_incidents(board, services.topics)):
+            standby.begin_stopping()
         context = evidence.context()
         loaded = load.document(duplicates + duplicate_events(evidence, load))
         coverage = evidence.coverage(context.policy).with_runs(evidence.runs.scan().collect())
@@ -163,6 +176,8 @@ def scan(
         report = build_report(loaded, alerts, coverage, context, outcomes, alert_counts)
         days = range(load.first_us // DAY_US, load.reached_us // DAY_US + 1)
         record_scan(evidence, alert_counts, coverage, context, outcomes, as_of_us, days)
+        if is_folding:
+            wait_until_drained(services.connection, services.topics)
     return {**report, **delivered, "home": str(home), "prefix": chosen.prefix}
 
 

@@ -26,7 +26,7 @@ from pipeline.engine.findings import Findings
 from pipeline.kafka import envelope
 from pipeline.kafka.context_topic import Entry
 from pipeline.kafka.lease import HoldsLease
-from pipeline.kafka.progress import Progress, ProgressBoard, ProgressReporter
+from pipeline.kafka.progress import INCIDENTS, Progress, ProgressBoard, ProgressReporter
 from pipeline.kafka.reader import PartitionReader, Record
 from pipeline.kafka.sender import reject_record
 from pipeline.kafka.services import Services
@@ -101,7 +101,8 @@ class AlertConsumer:
         self._rejects: list[Reject] = []
         self._fences, volume, failures, notes = load_state(services, reader)
         self._saved, self._saved_at = self._fences.model_copy(deep=True), time.monotonic()
-        self._alerts_end = 0
+        # In the alerts topic: how far it is written, and how far the incidents topic reflects it.
+        self._alerts_end = self._folded_end = 0
         self._incidents = IncidentsTopic()
         for record in reader.read_all(services.place("incidents")):
             self._incidents.restore(record)
@@ -155,7 +156,9 @@ class AlertConsumer:
 
     def step(self) -> None:
         context = self._services.context
-        records = self._reader.read(0 if self._folder.is_behind else 0.2)
+        # Other partitions' reports end that wait, and they do not wake this reader.
+        is_waiting = self._folder.thresholds.last_stale_day is not None
+        records = self._reader.read(0 if self._folder.is_behind else 0.05 if is_waiting else 0.2)
         context.reach(self._reader.positions[context.place])
         if self._runs and self._reader.positions[self._runs.place] > self._runs.offset:
             self._runs.catch_up()
@@ -184,17 +187,16 @@ class AlertConsumer:
         self.report()
 
     def report(self) -> None:
-        context, runs = self._services.context, self._runs
-        if self._incidents.is_behind:
-            # Whoever waits for a drain waits for the incidents too.
-            self._reporter.beat()
-            return
+        context, runs, alerts = self._services.context, self._runs, self._services.place("alerts")
+        if not self._incidents.is_behind:
+            self._folded_end = self._alerts_end
+        self._reporter.report(Progress(part=INCIDENTS, positions={str(alerts): self._folded_end}))
         if self._folder.thresholds.last_stale_day is None:
             self._settled_offset = self._reader.positions[self._findings]
         positions = {
             str(self._findings): self._settled_offset,
             str(context.place): self._folder.judged_position,
-            str(self._services.place("alerts")): self._alerts_end,
+            str(alerts): self._alerts_end,
         }
         counts = {"alerts": len(self._folder.current)}
         if runs:

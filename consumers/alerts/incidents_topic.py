@@ -12,9 +12,11 @@ from pipeline.model.incidents import Incident
 
 # A record must fit a megabyte, and a standing incident can have any number of alerts.
 _MOST_ITEMS = {"alerts": 5_000, "aliases": 5_000, "owner_groups": 30, "checks": 100}
-# Folding again costs as much as the incidents that are touched are large. A backlog would pay that
-# at every commit, so a slow fold is followed by a rest of so many times its length.
-_SLOW_S, _REST = 0.5, 10
+# Folding again costs as much as the incidents that are touched are large, and alerts wait for it.
+# So while findings keep coming, a slow fold is followed by a rest of so many times its length.
+_SLOW_S, _REST = 0.05, 10
+# So many alerts in one commit are a flood, and whatever is folded during it is soon outdated.
+_FLOOD_ALERTS, _FLOOD_REST_S = 5_000, 5
 
 
 def incident_record(incident: Incident) -> bytes:
@@ -32,6 +34,8 @@ class IncidentsTopic:
         self._written: dict[str, bytes] = {}
         self._unconfirmed: set[str] = set()
         self._rests_until_s = 0.0
+        # Alerts since the last `changes`.
+        self._taken = 0
 
     def restore(self, record: Record) -> None:
         """Take the topic's records, in order, before the first `changes`."""
@@ -44,6 +48,7 @@ class IncidentsTopic:
 
     def take(self, alert: Alert) -> None:
         self._folder.take(alert)
+        self._taken += 1
 
     @property
     def is_behind(self) -> bool:
@@ -51,6 +56,9 @@ class IncidentsTopic:
 
     def changes(self, *, has_backlog: bool) -> list[tuple[str, bytes | None]]:
         """The keys and values to write, where None deletes. They count as written from now on."""
+        if self._taken >= _FLOOD_ALERTS:
+            self._rests_until_s = max(self._rests_until_s, time.monotonic() + _FLOOD_REST_S)
+        self._taken = 0
         if has_backlog and time.monotonic() < self._rests_until_s:
             return []
         began_s = time.thread_time()

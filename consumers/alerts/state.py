@@ -62,7 +62,7 @@ def load_alerts(services: Services, reader: PartitionReader) -> tuple[AlertMap, 
             continue
         # The archiver reports a stranger's record.
         with suppress(ValueError):
-            alert = Alert.model_validate_json(record.value)
+            alert = Alert.of_document(record.value)
             alerts[alert.id] = alert
     return alerts, end
 

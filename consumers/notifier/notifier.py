@@ -307,7 +307,7 @@ class Notifier:
 
 def _alert_in(record: Record) -> Alert | None:
     try:
-        alert = Alert.model_validate_json(record.value or b"")
+        alert = Alert.of_document(record.value)
     except ValueError:
         # The archiver reports it.
         return None

@@ -61,11 +61,6 @@ class AlertMap(MutableMapping[str, Alert]):
     def __iter__(self) -> Iterator[str]:
         return iter(list(self._rows))
 
-    def put(self, alert: Alert, document: bytes) -> None:
-        """Set an alert whose document is at hand."""
-        self[alert.id] = alert
-        self._documents[alert.id] = document
-
     def document(self, alert_id: str) -> bytes:
         if document := self._documents.get(alert_id):
             return document

@@ -62,6 +62,7 @@ class AlertFolder:
         # A SQL check -> the ids of its alerts.
         self._from_queries: defaultdict[str, set[str]] = defaultdict(set)
         for alert in self.current.values():
+            self._store.adopt(alert)
             check, kind = CHECKS.get(alert.check), alert.details.get(custom.KIND)
             if alert.state == "withdrawn":
                 continue

@@ -1,6 +1,6 @@
 """Every alert's current revision, and drafts of the next. Only a real change makes a revision."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -33,6 +33,7 @@ class AlertStore:
     """Holds drafts as the checks give them, and adds names and decisions as it issues them."""
 
     def __init__(self, context: Context, alerts: AlertMap | Iterable[Alert]) -> None:
+        """The caller must `adopt` each of the alerts, in the pass that it makes over them."""
         self.current = alerts if isinstance(alerts, AlertMap) else AlertMap(alerts)
         # The ids among those last issued that somebody should be told of.
         self.news: set[str] = set()
@@ -41,7 +42,8 @@ class AlertStore:
         self._drafts: dict[str, Revision] = {}
         self._loud: set[str] = set()
         self._kept_ids = KeptIds()
-        self._kept_ids.note(self.current.values())
+        # The alerts that a decision or an assignment bears on, or once did.
+        self._decided: set[str] = set()
         # Yet to be issued under their pseudonyms.
         self._renamed: set[str] = set()
         self._handling = Decisions(context)
@@ -56,6 +58,10 @@ class AlertStore:
     @property
     def drafts(self) -> int:
         return len(self._drafts)
+
+    def adopt(self, alert: Alert) -> None:
+        self._kept_ids.note([alert])
+        self._note_decisions(alert)
 
     def latest(self, alert_id: str) -> Alert:
         draft = self._drafts.get(alert_id)
@@ -151,11 +157,19 @@ class AlertStore:
             else:
                 alert = changed(draft, {"revision": 1, "detected_at": now})
             self.current[alert_id] = alert
+            self._note_decisions(alert)
             issued.append(Revision(alert, correction))
             if alert_id in self._loud and alert.state == "open" and not correction:
                 self.news.add(alert_id)
         self._drafts, self._renamed, self._loud = {}, set(), set()
         return issued
+
+    def _note_decisions(self, alert: Alert) -> None:
+        if HANDLING in alert.details or ASSIGNEE in alert.details:
+            self._decided.add(alert.id)
+
+    def _decided_alerts(self) -> Iterator[Alert]:
+        return (self.current[alert_id] for alert_id in sorted(self._decided))
 
     def _is_unchanged(self, alert: Alert) -> bool:
         return alert.id in self and alert.same_content_as(self.latest(alert.id))
@@ -177,7 +191,7 @@ class AlertStore:
             self._drafts, every, lambda each: self._with_own_decisions(self.latest(each), now_us)
         )
         if before is None:
-            moved = {a.id for a in self.current.values() if _may_have_inherited(a)} | now.keys()
+            moved = {a.id for a in self._decided_alerts() if _may_have_inherited(a)} | now.keys()
         else:
             moved = {each for each in (*before, *now) if before.get(each) != now.get(each)}
         for alert_id in sorted(moved - self._drafts.keys()):
@@ -187,7 +201,7 @@ class AlertStore:
 
     def _lift_expired(self, now_us: int) -> None:
         self._next_expiry_us = self._handling.next_expiry_us(now_us)
-        for alert in self.current.values():
+        for alert in self._decided_alerts():
             until = alert.details.get(HANDLING, {}).get("until")
             if until and parse_iso(until) <= now_us:
                 plain = self.latest(alert.id)

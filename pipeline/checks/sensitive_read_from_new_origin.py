@@ -111,6 +111,8 @@ def find(history: History) -> Iterator[Case]:
     from_day = history.first_day - 1
     if not any("reads" in note.data for note in history.notes(NAME, history.first_day)):
         return
+    if _keeps_to_usual_networks(history, from_day):
+        return
     past = _Past()
     for note in history.notes(NAME):
         today = OriginDay.model_validate(note.data)
@@ -121,6 +123,22 @@ def find(history: History) -> Iterator[Case]:
             if found:
                 yield _case(history.principal, note.day, found, past)
         past.add(note.day, today)
+
+
+def _keeps_to_usual_networks(history: History, from_day: int) -> bool:
+    """Whether the last weeks show that no read from this day on has a new network.
+
+    It spares most principals a pass over their whole history.
+    """
+    usual, used = {INSIDE, None}, set[str | None]()
+    for note in history.notes(NAME, from_day - _HABIT_DAYS):
+        if note.day < from_day - 1:
+            usual.update(note.data.get("networks", ()))
+        else:
+            day = OriginDay.model_validate(note.data)
+            used.update(reads.network for reads in day.reads)
+            used.add(day.evening.network if day.evening else None)
+    return used <= usual
 
 
 def _findings(history: History, day: int, today: OriginDay, past: _Past) -> Iterator[_Finding]:

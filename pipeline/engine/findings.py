@@ -55,9 +55,9 @@ class _Days:
     is_overruled: Callable[[int], bool]
 
     def __contains__(self, day: Any) -> bool:
-        if day is None or day in self.spared:
+        if day is None or not self.first <= day <= self.last:
             return False
-        return bool(self.first <= day <= self.last) and not self.is_overruled(day)
+        return day not in self.spared and not self.is_overruled(day)
 
 
 class Findings(BaseModel):

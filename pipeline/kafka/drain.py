@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from pipeline.kafka.connection import Connection
-from pipeline.kafka.progress import FEED, INLETS, ProgressBoard
+from pipeline.kafka.progress import FEED, INCIDENTS, INLETS, ProgressBoard
 from pipeline.kafka.reader import Partition, PartitionReader
 from pipeline.kafka.topics import Topics
 from pipeline.model.errors import UnreachableError
@@ -17,7 +17,11 @@ Goal = tuple[str, Partition, int]
 
 
 def wait_until_drained(
-    connection: Connection, topics: Topics, on_progress: Callable[[int], None] = lambda _: None
+    connection: Connection,
+    topics: Topics,
+    on_progress: Callable[[int], None] = lambda _: None,
+    *,
+    with_incidents: bool = True,
 ) -> ProgressBoard:
     """Block until every part has processed what had been sent.
 
@@ -65,9 +69,18 @@ def wait_until_drained(
         wait(to_the_end("alerts", context, runs, Partition(topics["findings"])))
         # A commit's marker lands just after the commit returns, so the topic's own end may lag.
         alerts = Partition(topics["alerts"])
-        written = [("archiver", alerts, board.position("alerts", alerts))]
+        alerts_end = board.position("alerts", alerts)
+        written = [("archiver", alerts, alerts_end)]
         wait(written + to_the_end("archiver", Partition(topics["rejects"])))
+        if with_incidents:
+            wait([(INCIDENTS, alerts, alerts_end)])
         return board
+
+
+def is_folding_incidents(board: ProgressBoard, topics: Topics) -> bool:
+    """Whether the incidents topic is behind the alerts topic, as it is after a flood."""
+    alerts = Partition(topics["alerts"])
+    return board.position(INCIDENTS, alerts) < board.position("alerts", alerts)
 
 
 def _check_for_workers(offsets: PartitionReader, topics: Topics, part: str) -> float:

@@ -14,6 +14,8 @@ from pipeline.kafka.topics import Topics
 HEARTBEAT_S = 5
 # A live feed reports as the part `feed/<its name>`. Our own raw topics are the feeds named here.
 FEED = "feed/"
+# The alert consumer reports apart how far it has folded the alerts into incidents.
+INCIDENTS = "incidents"
 INLET = "inlet"
 LINEAGE_INLET = "lineage-inlet"
 RUNS_INLET = "runs-inlet"

@@ -15,6 +15,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from kafka import errors
 
 from pipeline.kafka.connection import Connection, OutageWait
+from pipeline.kafka.sender import new_producer
 
 Headers = list[tuple[str, str | bytes | None]]
 # Its key, value and headers.
@@ -39,16 +40,17 @@ class TransactionWriter:
         # By topic, what became of the last record of the open transaction.
         self._receipts: dict[str, Message] = {}
         self._is_open = False
+        settings = {
+            **_client_options(connection),
+            "transactional.id": name,
+            "queue.buffering.max.kbytes": _UNCONFIRMED_KB,
+            "batch.size": 512 << 10,
+            "linger.ms": 50,
+        }
+        if connection.is_lone:
+            _wake_coordinator(connection, name)
         with self._translated():
-            self._producer = Producer(
-                {
-                    **_client_options(connection),
-                    "transactional.id": name,
-                    "queue.buffering.max.kbytes": _UNCONFIRMED_KB,
-                    "batch.size": 512 << 10,
-                    "linger.ms": 50,
-                }
-            )
+            self._producer = Producer(settings)
         self._through_outage(self._producer.init_transactions)
 
     def close(self) -> None:
@@ -127,6 +129,19 @@ class TransactionWriter:
             if refusal := next((each for each in causes if each and each.code() > 0), None):
                 raise errors.for_code(refusal.code())(refusal.str()) from None
             raise errors.KafkaError(error.args[0].str()) from None
+
+
+def _wake_coordinator(connection: Connection, name: str) -> None:
+    """Wait until a new broker can run transactions, which it prepares for when first asked.
+
+    librdkafka would ask again only every half second, and so add a second to a small scan.
+    """
+    options = {"transactional_id": name, "delivery_timeout_ms": 60_000, "max_block_ms": 15_000}
+    producer = new_producer(connection, **options)
+    try:
+        producer.init_transactions()
+    finally:
+        producer.close(timeout=1)
 
 
 def _note(receipts: dict[str, Message], _: object, message: Message) -> None:

@@ -6,7 +6,7 @@ import orjson
 from pydantic import BaseModel, ConfigDict, Field
 
 from pipeline.model.cases import SEVERITY_RANKS, Severity
-from pipeline.model.sharing import changed, details_in
+from pipeline.model.sharing import SharedDetails, changed, details_in, shared
 
 State = Literal["open", "acknowledged", "resolved", "suppressed", "withdrawn"]
 HIT_STATES = ("open", "acknowledged")
@@ -46,6 +46,12 @@ class Alert(BaseModel):
     details: dict[str, Any]
 
     @staticmethod
+    def of_document(document: bytes | None) -> "Alert":
+        """Parse what anybody may have written. Raises ValueError if it is no alert."""
+        alert = Alert.model_validate_json(document or b"")
+        return changed(alert, {"details": shared(alert.details)})
+
+    @staticmethod
     def of_own_document(document: bytes) -> "Alert":
         """Parse what `document` gave, without validating it."""
         head, _, details = document.partition(_DETAILS)
@@ -57,7 +63,13 @@ class Alert(BaseModel):
         return changed(BLANK, fields)
 
     def document(self) -> bytes:
-        return _to_json(self)
+        """What `model_dump_json` gives. Shared details are not written out again."""
+        if type(details := self.details) is not SharedDetails:
+            return self.model_dump_json().encode()
+        fields = {"schema": 1, **self.__dict__, "details": orjson.Fragment(details.text)}
+        del fields["schema_version"]
+        # A copy, because orjson's own result takes a kilobyte or more however short it is.
+        return bytes(memoryview(orjson.dumps(fields)))
 
     @property
     def is_hit(self) -> bool:
@@ -74,6 +86,5 @@ class Alert(BaseModel):
         return not self.is_hit, rank, self.check, self.first_event_time or "", self.id
 
 
-_to_json = Alert.__pydantic_serializer__.to_json
 # What `changed` fills in.
 BLANK = Alert.model_construct(None, **dict.fromkeys(Alert.model_fields) | {"schema_version": 1})

@@ -1,7 +1,6 @@
 """Every alert that the notifier has read, and the incident that each is in."""
 
-import zlib
-
+from pipeline.alerts.alert_map import AlertMap
 from pipeline.alerts.incidents import IncidentFolder
 from pipeline.model.alerts import Alert
 from pipeline.model.incidents import Incident
@@ -11,19 +10,19 @@ class KnownAlerts:
     """The latest revision of each alert. Even one that was never news is part of a story."""
 
     def __init__(self) -> None:
-        self._packed: dict[str, bytes] = {}
+        self._alerts = AlertMap()
         self._folder = IncidentFolder()
         self._incidents: dict[str, Incident] = {}
         self._incident_of: dict[str, Incident] = {}
 
     def __contains__(self, id: str) -> bool:
-        return id in self._packed
+        return id in self._alerts
 
     def __getitem__(self, id: str) -> Alert:
-        return Alert.model_validate_json(zlib.decompress(self._packed[id]))
+        return self._alerts[id]
 
     def take(self, alert: Alert) -> None:
-        self._packed[alert.id] = zlib.compress(alert.model_dump_json().encode(), 1)
+        self._alerts[alert.id] = alert
         try:
             self._folder.take(alert)
         except (ValueError, TypeError, KeyError, AttributeError):

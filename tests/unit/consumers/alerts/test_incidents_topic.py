@@ -43,6 +43,15 @@ def test_after_a_slow_fold_only_a_backlog_puts_off_the_next(monkeypatch):
     assert (len(written(topic)), topic.is_behind) == (1, False)
 
 
+def test_a_flood_is_folded_only_once_its_backlog_is_gone(monkeypatch):
+    monkeypatch.setattr(incidents_topic, "_FLOOD_ALERTS", 2)
+    monkeypatch.setattr(incidents_topic, "_FLOOD_REST_S", 1e9)
+    topic = IncidentsTopic()
+    assert written(topic, read("al", 3), read("bo", 3), has_backlog=True) == []
+    assert (written(topic, read("cy", 3), has_backlog=True), topic.is_behind) == ([], True)
+    assert (len(written(topic)), topic.is_behind) == (3, False)
+
+
 def test_an_incident_of_very_many_alerts_fits_a_record():
     ids, names = [f"{n:016x}" for n in range(100_000)], ["\x01" * 1_024] * 500
     many = {"alerts": ids, "aliases": ids, "owner_groups": names, "objects": names[:30]}

@@ -258,8 +258,7 @@ class PartitionState:
         if self._days.marks.newest_us is None:
             self._days.use_context(contexts.read_context_at(stamp), None)
         else:
-            for read_context, reach in contexts.steps(self._stamp, stamp):
-                self._days.use_context(read_context, reach)
+            self._days.use_context(*contexts.step(self._stamp, stamp))
         self.must_save |= contexts.has_erasure(self._stamp, stamp)
         self._stamp = stamp
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from pipeline.catalog.accounts import closures
 from pipeline.catalog.derived import changed_keys
-from pipeline.checks.affected_reads import differences_in_reads
+from pipeline.checks.affected_reads import differences_in_reads, leading_to
 from pipeline.checks.common.read_context import ROUTING_SETTINGS, ReadContext
-from pipeline.checks.common.readers import Reach, Readers, ReadersOf
+from pipeline.checks.common.readers import Reach, ReadersOf
 from pipeline.checks.registry import CHECKS
 from pipeline.model import names, spans
 from pipeline.model.times import ALWAYS, NEVER
@@ -18,8 +18,8 @@ class AffectedScope(NamedTuple):
 
     since_us: int
     principals: frozenset[str] | None
-    # If that is None: whose it can be narrowed to, by those who have the events.
-    readers: Readers | None = None
+    # Their `users_of` too. Every name by which an event may have reached one is among them.
+    objects: frozenset[str] = frozenset()
 
 
 def affected_by(before: ReadContext, after: ReadContext) -> AffectedScope | None:
@@ -41,9 +41,9 @@ def affected_by(before: ReadContext, after: ReadContext) -> AffectedScope | None
     principals = frozenset(whom for whom in found if isinstance(whom, str))
     if names.EVERYONE in principals:
         return AffectedScope(since_us, None)
-    if objects := frozenset(whom.name for whom in found if isinstance(whom, ReadersOf)):
-        return AffectedScope(since_us, None, Readers(principals, objects))
-    return AffectedScope(since_us, principals)
+    objects = {whom.name for whom in found if isinstance(whom, ReadersOf)}
+    used = (leading_to(objects, each.context) for each in (before, after) if objects)
+    return AffectedScope(since_us, principals, frozenset().union(*used))
 
 
 def _differences(before: ReadContext, after: ReadContext) -> Reach:

@@ -4,7 +4,7 @@ Only what bears on sensitive data counts.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from pipeline.catalog.context import MEMBERSHIP_KINDS, Context
@@ -44,6 +44,16 @@ def differences_in_reads(before: Context, after: Context) -> Reach:
     old, new = _Side(before), _Side(after)
     for find in (_of_views, _of_paths, _of_shares, _of_recipients, _of_grants, _of_groups):
         yield from find(old, new)
+
+
+def leading_to(objects: Collection[str], context: Context) -> Iterator[str]:
+    """The views and paths whose reads may be judged by these objects, and the tables beneath."""
+    side = _Side(context)
+    above, folders = side.under_guarded_views(), Locations.of(context).folders()
+    views = {view for name in objects for view in above.get(name, ())}
+    beneath = {name for view in views for name in side.views.beneath(view)}
+    for name in {*objects, *views, *beneath}:
+        yield from (name, *folders.get(name, ()))
 
 
 class _Side(ContextPart):
@@ -100,7 +110,7 @@ class _Side(ContextPart):
 
     def matters(self, name: str) -> bool:
         """Whether the grants on a securable bear on any read of sensitive data."""
-        if self.is_sensitive(name) or name in self._under_guarded_views():
+        if self.is_sensitive(name) or name in self.under_guarded_views():
             return True
         return names.is_container(name) and (
             name in self._holding_copies()
@@ -120,7 +130,7 @@ class _Side(ContextPart):
         return {view: {at: (v.when.get(view), v.beneath(view)) for at, v in every.items()}}
 
     @gathered(_views)
-    def _under_guarded_views(self, view: str) -> dict[str, bool]:
+    def under_guarded_views(self, view: str) -> dict[str, bool]:
         """Those views, what is beneath them, and the schemas and catalogs of all these."""
         found = (view, *self.views.beneath(view)) if view in self.guarded_views() else ()
         return {above: True for name in found for above in names.with_parents(name)}

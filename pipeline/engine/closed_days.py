@@ -118,7 +118,7 @@ class ClosedDays:
             if days.dirty.unknown_days:
                 stored_days = yield from self._result(partial(stored.days, days.offset))
             days.begin_loading(stored_days)
-            reading = self._reading(days.marks.held_from_us, NEVER, None)
+            reading = self._reading(days.marks.held_from_us, NEVER)
             events = yield from self._result(partial(_read, stored, reading, days.read_context))
             days.load(events, stored.thinned_days)
         except StorageError as error:
@@ -156,18 +156,20 @@ class ClosedDays:
             scope = dirty.judging[day] = dirty.closed.pop(day, Scope())
             offset, read_context = days.offset, days.read_context
             learned = relearning.scope_on(day) if relearning else Scope()
-            both = Scope()
-            both.widen(scope)
-            both.widen(learned)
-            first_us = day * DAY_US - read_context.lookback_us
-            reading = self._reading(first_us, (day + 1) * DAY_US - 1, both.names)
+            whole = self._reading(day * DAY_US - read_context.lookback_us, (day + 1) * DAY_US - 1)
 
             def job() -> Findings | None:
-                own = days.judge_for(_read(stored, reading, read_context), stored.thinned_days)
+                named, both = scope.with_users(partial(stored.events, whole)), Scope()
+                both.widen(named)
+                both.widen(learned)
+                if not (learned or both.everyone or both.names):
+                    return None
+                events = _read(stored, whole._replace(principals=both.names), read_context)
+                own = days.judge_for(events, stored.thinned_days)
                 if relearning and learned:
                     relearning.learn(own, learned, day)
                 is_due = scope and (scope.everyone or len(own.events))
-                return own.rules(scope, range(day, day + 1)) if is_due else None
+                return own.rules(named, range(day, day + 1)) if is_due else None
 
             findings = yield from self._result(job)
         except StorageError as error:
@@ -198,12 +200,12 @@ class ClosedDays:
     def _erasures(self) -> Erasures:
         return self._days.read_context.context.erasures
 
-    def _reading(self, first_us: int, last_us: int, principals: set[str] | None) -> Reading:
+    def _reading(self, first_us: int, last_us: int) -> Reading:
         days = range(first_us // DAY_US, last_us // DAY_US + 1)
         spans = [span for day, span in self._days.marks.days.items() if day in days]
         start = min((first for first, _ in spans), default=0)
         stop = min(max((end for _, end in spans), default=0), self._days.offset)
-        return Reading(first_us, last_us, principals, self._erasures, range(start, stop))
+        return Reading(first_us, last_us, None, self._erasures, range(start, stop))
 
     def _result(self, job: Callable[[], T]) -> _Steps[T]:
         future = self._submit(job)

@@ -5,13 +5,16 @@ names, so that nothing dirty is lost in a crash.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+import polars as pl
+
+from pipeline.checks.common.readers import users_of
 from pipeline.model.times import DAY_US, NEVER
 
 LAST_DAY = NEVER // DAY_US
-# Naming more principals than this saves no reading, and every dirty day would hold the names.
-_NAMED_PRINCIPALS = 2_000
+# More names than this save no reading, and every dirty day would hold them.
+_MOST_NAMES = 2_000
 
 Rename = Callable[[Iterable[str]], list[str]]
 
@@ -29,6 +32,8 @@ class Scope:
     # The time of each principal's earliest new event, and of the earliest that was not replayed.
     news_from_us: dict[str, int] = field(default_factory=dict)
     live_from_us: dict[str, int] = field(default_factory=dict)
+    # Whoever used one of these counts among the `principals`, once `with_users` has found them.
+    objects: set[str] = field(default_factory=set)
 
     def __bool__(self) -> bool:
         return self.since_offset != NEVER
@@ -42,11 +47,19 @@ class Scope:
         self.since_offset = min(self.since_offset, other.since_offset)
         self.first_day = min(self.first_day, other.first_day)
         self.principals |= other.principals
-        self.everyone |= other.everyone or len(self.principals) > _NAMED_PRINCIPALS
+        self.objects |= other.objects
+        self.everyone |= other.everyone or len(self.principals) + len(self.objects) > _MOST_NAMES
         if self.everyone:
-            self.principals = set()
+            self.principals, self.objects = set(), set()
         _lower(self.news_from_us, other.news_from_us.items())
         _lower(self.live_from_us, other.live_from_us.items())
+
+    def with_users(self, events: Callable[[], Iterable[pl.DataFrame]]) -> "Scope":
+        """A copy that names those who used its `objects` in these events."""
+        if not self.objects:
+            return self
+        users = users_of(self.objects, events())
+        return replace(self, principals=self.principals | users, objects=set())
 
     def corrects(self, principal: str, last_us: int) -> bool:
         """Whether no new event can have caused something that ended at this time."""
@@ -61,6 +74,8 @@ class Scope:
         return principal in self.news_from_us and last_us < self.live_from_us.get(principal, NEVER)
 
     def rename(self, names_of: Rename) -> None:
+        # A path can hold a person's name, and is spelled here otherwise than in their events.
+        self.widen(Scope(everyone=bool(self.objects)))
         self.principals = set(names_of(self.principals))
         self.news_from_us = _renamed(self.news_from_us, names_of)
         self.live_from_us = _renamed(self.live_from_us, names_of)

@@ -72,6 +72,12 @@ class HeldEvents:
         frames = chain(map(spilled.read, spilled.pieces), [self._newest])
         return (in_schema(decoded(events)) for events in frames if events.height)
 
+    def summarised(self) -> Iterator[pl.DataFrame]:
+        """All that the checks begin with, and nothing from disk: some events, and tallies."""
+        summary = self._older.summary
+        yield self._newest
+        yield from (rows for rows in map(summary.rows, summary.needs) if rows is not None)
+
     def has_before(self, time_us: int) -> bool:
         """Whether `drop_before` would let any event go."""
         firsts = [piece.first_us for piece in self._older.spilled.pieces]

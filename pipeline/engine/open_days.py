@@ -151,9 +151,10 @@ class OpenDays:
             ours = {
                 name for name in reach.principals or () if partition_of(name, partitions) == number
             }
-            if ours or reach.principals is None:
-                first_day = reach.since_us // DAY_US
-                self._mark_rules(Scope(self.offset, first_day, ours, reach.principals is None))
+            scope = Scope(self.offset, reach.since_us // DAY_US, ours, reach.principals is None)
+            scope.objects.update(reach.objects)
+            if ours or scope.everyone or scope.objects:
+                self._mark_rules(scope)
 
     def rejudge(self, from_day: int) -> None:
         """Judge everybody again from this day on, by every check and by what the evidence holds."""
@@ -357,7 +358,8 @@ class OpenDays:
         self.absorb()
         scope = self.dirty.rules
         days = self._days(scope.first_day, end_day)
-        found = [self._judge().rules(scope, days)] if days else []
+        named = scope.with_users(self.events.summarised) if days else Scope()
+        found = [self._judge().rules(named, days)] if named.everyone or named.names else []
         self.dirty.rules = _rest(scope, end_day)
         for findings in found:
             findings.turn = self.rules_turn(self.offset)

@@ -6,9 +6,11 @@ needs. A snapshot restates all the updates before some position, so that their r
 
 import threading
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from pydantic import BaseModel, TypeAdapter
 
@@ -27,7 +29,7 @@ from pipeline.model.times import MINUTE_US, now_us
 from pipeline.policy.schema import Policy
 from pipeline.privacy.erasures import Erasures
 
-_KEPT_VERSIONS = 6
+_KEPT_VERSIONS, _KEPT_REACHES = 6, 1_000
 # A producer looks for new erasures at least this often.
 REFRESH_S = 2
 # An update whose records are not all there after so long is taken for a dead writer's, and may be
@@ -136,9 +138,10 @@ class ContextLog:
         self._start = start
         self._assembler = envelope.Assembler("context")
         self._lock = threading.Lock()
-        # By how many entries they hold.
-        self._read_contexts: dict[int, ReadContext] = {}
-        self._reaches: dict[int, AffectedScope | None] = {}
+        # By how many entries they hold. An agent that is behind goes on from the one that it has.
+        self._read_contexts: WeakValueDictionary[int, ReadContext] = WeakValueDictionary()
+        self._latest: deque[ReadContext] = deque(maxlen=_KEPT_VERSIONS)
+        self._reaches: dict[tuple[int, int], AffectedScope | None] = {}
 
     def take(self, offset: int, value: bytes | None, sent_us: int = 0) -> None:
         """Add a record. Raises MalformedRecordError, having stepped over it."""
@@ -192,17 +195,15 @@ class ContextLog:
     def read_context_at(self, position: int) -> ReadContext:
         return self._read_context(self._count(position))
 
-    def steps(self, start: int, end: int) -> Iterator[tuple[ReadContext, AffectedScope | None]]:
-        """Every update between two positions, one by one.
-
-        Comparing just the ends would miss an edit that was undone, after somebody had acted on it.
-        """
-        for count in range(self._count(start) + 1, self._count(end) + 1):
-            before, read_context = self._read_context(count - 1), self._read_context(count)
-            if count not in self._reaches:
-                self._reaches = {n: r for n, r in self._reaches.items() if n > count - 100}
-                self._reaches[count] = affected_by(before, read_context)
-            yield read_context, self._reaches[count]
+    def step(self, start: int, end: int) -> tuple[ReadContext, AffectedScope | None]:
+        """The context at the later position, and whom the change from the earlier one reaches."""
+        counts = self._count(start), self._count(end)
+        before, after = map(self._read_context, counts)
+        if counts not in self._reaches:
+            if len(self._reaches) >= _KEPT_REACHES:
+                del self._reaches[next(iter(self._reaches))]
+            self._reaches[counts] = affected_by(before, after)
+        return after, self._reaches[counts]
 
     def _take_snapshot(self, message: envelope.Message, snapshot: Snapshot) -> None:
         """Only a reader that missed the records opens it."""
@@ -223,15 +224,17 @@ class ContextLog:
 
     def _read_context(self, count: int) -> ReadContext:
         with self._lock:
-            read_context = self._read_contexts.pop(count, None) or self._build(count)
-            self._read_contexts[count] = read_context
-            if len(self._read_contexts) > _KEPT_VERSIONS:
-                del self._read_contexts[next(iter(self._read_contexts))]
+            if (read_context := self._read_contexts.get(count)) is None:
+                read_context = self._read_contexts[count] = self._build(count)
+            if read_context in self._latest:
+                self._latest.remove(read_context)
+            self._latest.append(read_context)
             return read_context
 
     def _build(self, count: int) -> ReadContext:
-        base = max((kept for kept in self._read_contexts if kept < count), default=0)
-        context = self._read_contexts[base].context if base else Context()
+        kept = dict(self._read_contexts.items())
+        base = max((each for each in kept if each < count), default=0)
+        context = kept[base].context if base else Context()
         updates = [entry.update for entry in self.entries[base:count]]
         policy = next((update.policy for update in reversed(updates) if update.policy), None)
         return ReadContext(

@@ -21,6 +21,12 @@ _IN_VOLUME = re.compile(r"dbfs:/+Volumes/([^/]+)/([^/]+)/([^/]+)", re.IGNORECASE
 Reached = dict[str, Spans]
 
 
+def volume_at(path: str) -> str | None:
+    """The volume that a path under `/Volumes` names."""
+    found = _IN_VOLUME.match(path)
+    return names.fold_object(".".join(found.groups())) if found else None
+
+
 @indexed
 def _placing(facts: tuple[Fact, ...]) -> dict[str, bool]:
     """The tables that are listed with a path, the paths that are aliases, or those written to."""
@@ -45,8 +51,8 @@ class Locations(ContextPart):
 
     def reached_by(self, path: str) -> Reached:
         """What is stored at the path, above it or below it. Empty if nothing is known to be."""
-        if volume := _IN_VOLUME.match(path):
-            return {names.fold_object(".".join(volume.groups())): ALL_TIME}
+        if volume := volume_at(path):
+            return {volume: ALL_TIME}
         folders = list(self._overlapping(folder_of(path)))
         found = spans.united(map(self.stored_at, folders))
         # Sensitivity reaches a table from its path only through lineage.
@@ -58,6 +64,16 @@ class Locations(ContextPart):
         """What was stored in just this folder, which is spelled by `folder_of`."""
         stated = self._stored.get(folder, {})
         return spans.united(stated[name] for name in sorted(stated))
+
+    @derived
+    def folders(self) -> dict[str, list[str]]:
+        """For each object, schema and catalog, where anything in it was ever stored."""
+        found: defaultdict[str, list[str]] = defaultdict(list)
+        for folder, stated in self._stored.items():
+            for name in set().union(*stated.values()):
+                for above in names.with_parents(name):
+                    found[above].append(folder)
+        return dict(found)
 
     def changed_folders(self, other: "Locations") -> set[str]:
         return changed_keys(other._stored, self._stored)

@@ -89,9 +89,11 @@ def resolve_reads(
 
 
 def names_in(events: pl.DataFrame) -> set[str]:
-    """Every object that the events name."""
-    named = set(events["object"].unique().drop_nulls().cast(pl.String))
-    if events["more_objects"].count():
+    """Every object that the events name. They may lack a column that would be empty."""
+    named: set[str] = set()
+    if "object" in events:
+        named.update(events["object"].unique().drop_nulls().cast(pl.String))
+    if "more_objects" in events and events["more_objects"].count():
         named.update(events["more_objects"].explode().unique().drop_nulls())
     return named
 

@@ -1,78 +1,90 @@
 """Working out only what each new fact reaches gives what working everything out would."""
 
-from itertools import count
-
-import polars as pl
 import pytest
 
+from auditline.app.backtest import judge
 from pipeline.alerts.folding import AlertFolder
+from pipeline.alerts.routing import ownership
 from pipeline.catalog.context import Context
-from pipeline.checks.affected import affected_by
 from pipeline.checks.common.read_context import ReadContext
-from pipeline.checks.registry import judge_activity
-from pipeline.engine.findings import Findings
-from pipeline.model.events import without_duplicates
-from pipeline.model.times import DAY_US
-from tests.support.random_facts import START_US, RandomEstate
+from pipeline.kafka.context_topic import Update
+from pipeline.lineage.views import Views
+from pipeline.runs.downstream import Downstream
+from pipeline.sensitivity.locations import Locations
+from pipeline.sensitivity.shared_tables import SharedTables
+from tests.support.random_facts import JOBS, PATHS, PEOPLE, TABLES, RandomEstate
+from tests.support.schedules import Schedule
 from tests.support.seeds import seeds
 
-FIRST_DAY = START_US // DAY_US
-STEPS = 10
+
+def standing(alerts):
+    unnumbered = {"revision": None, "detected_at": None}
+    return {alert["id"]: alert | unnumbered for alert in alerts if alert["state"] != "withdrawn"}
 
 
-class Pipeline:
-    """An agent and the alert consumer, without Kafka."""
-
-    def __init__(self, estate, context):
-        self._events, self.context = without_duplicates(estate.events), context
-        self.folder = AlertFolder(context)
-        self.folder.open_runs().take(estate.runs)
-        self.folder.take_context(context)
-        self._judge(set(self._events["principal"]), FIRST_DAY)
-
-    def move_to(self, context, pieces):
-        """The alert consumer has time for only so many pieces of its work."""
-        scope = affected_by(ReadContext(self.context), ReadContext(context))
-        self.context, done = context, count()
-        self.folder.begin_context(context)
-        self.folder.catch_up(lambda: next(done) < pieces)
-        self.folder.revisions(0)
-        if scope:
-            principals = scope.principals or set(self._events["principal"])
-            if scope.readers:
-                principals = scope.readers.among(self._events, context)
-            self._judge(principals, max(scope.since_us // DAY_US, FIRST_DAY))
-
-    def alerts(self):
-        self.folder.catch_up()
-        self.folder.revisions(0)
-        return {
-            alert.id: alert.model_dump(exclude={"revision"})
-            for alert in self.folder.current.values()
-            if alert.state != "withdrawn"
-        }
-
-    def _judge(self, principals, first_day):
-        events = self._events.filter(pl.col("principal").is_in(principals))
-        cases, failures, notes = judge_activity(events, ReadContext(self.context), first_day)
-        assert not failures, failures
-        days = {"first_day": first_day, "last_day": FIRST_DAY + 9}
-        self.folder.take_findings(Findings(principals=principals, cases=cases, notes=notes, **days))
-
-
-@pytest.mark.parametrize("seed", seeds(0, 4))
+@pytest.mark.parametrize("seed", seeds(0, 2))
 def test_alerts_that_follow_each_change_are_those_from_scratch(seed):
     estate = RandomEstate(seed)
     rng, policy = estate.rng, estate.policy()
     facts = [fact for _ in range(rng.choice([5, 25, 50])) for fact in estate.facts()]
-    following = Pipeline(estate, Context(policy).extended(facts))
-    for _ in range(STEPS):
-        for _ in range(rng.randint(1, 3)):
+    schedule = Schedule(rng.choice([1, 1, 2]))
+    schedule.alert_folder.open_runs().take(estate.runs)
+    schedule.publish(Update(facts=facts, policy=policy))
+    schedule.send(estate.events)
+    schedule.drained()
+    for _ in range(8):
+        for _ in range(rng.randint(1, 4)):
             new, edit = estate.facts(), estate.policy() if rng.random() < 0.03 else None
-            facts, policy, before = facts + new, edit or policy, following.context
-            following.move_to(before.extended(new, edit), pieces=rng.choice([0, 5, 500]))
-            if rng.random() < 0.2:
-                # The agents of one worker share what is derived, and some are behind the others.
-                affected_by(ReadContext(following.context), ReadContext(before))
-        scratch = Pipeline(estate, Context(policy).extended(rng.sample(facts, len(facts))))
-        assert following.alerts() == scratch.alerts()
+            facts, policy = facts + new, edit or policy
+            # The alert consumer often has to leave some of its work for later.
+            schedule.publish(Update(facts=new, policy=edit), has_time=lambda: rng.random() < 0.95)
+            if rng.random() < 0.1:
+                schedule.run_something(rng)
+        at_once = Context(policy).extended(rng.sample(facts, len(facts)))
+        expected = [alert.model_dump() for alert in judge([estate.events], at_once, estate.runs)]
+        assert standing(schedule.drained()) == standing(expected)
+
+
+def answers(context):
+    """What the checks on activity and on runs ask of a context."""
+    reading, views = ReadContext(context), Views.of(context)
+    sensitivity, brief = reading.sensitivity, reading.brief_access.by_principal
+    places = [(name, where) for name in (*TABLES, *PATHS) for where in ("", "m1", "m2", "m3")]
+    return {
+        "holding": [sensitivity.holding(*place) for place in places],
+        "owners": [ownership(context, *place) for place in places],
+        "copies": [dict(copies) for copies in sensitivity.copies],
+        "allowed": [dict(allowed) for allowed in sensitivity.allowed],
+        "groups": [context.membership.containing([person]) for person in PEOPLE],
+        "views": {view: (when, views.beneath(view)) for view, when in views.when.items()},
+        "paths": list(map(Locations.of(context).reached_by, PATHS)),
+        "shared": SharedTables.of(context).ever_meant("pay"),
+        "brief": {principal: set(periods) for principal, periods in brief.items()},
+        "untagged": reading.brief_untagging.found,
+        "protections": (reading.protection_changes, reading.protecting_functions),
+        "downstream": [Downstream(context).beyond([], job) for job in JOBS],
+    }
+
+
+def alerts_on_facts(folder, context):
+    folder.take_context(context)
+    folder.revisions(0)
+    return standing(alert.model_dump() for alert in folder.current.values())
+
+
+@pytest.mark.parametrize("seed", seeds(100, 5))
+def test_a_context_that_reuses_what_others_derived_answers_as_a_new_one_does(seed):
+    estate = RandomEstate(seed)
+    rng, policy, facts = estate.rng, estate.policy(), []
+    context = Context(policy)
+    folder, earlier = AlertFolder(context), []
+    for _ in range(25):
+        new = [fact for _ in range(rng.randint(1, 4)) for fact in estate.facts()]
+        facts, context = facts + new, context.extended(new)
+        fresh = Context(policy).extended(rng.sample(facts, len(facts)))
+        assert alerts_on_facts(folder, context) == alerts_on_facts(AlertFolder(fresh), fresh)
+        earlier.append((context, answers(fresh)))
+        # The agents of one worker share what is derived, and some are behind the others.
+        asked, expected = earlier.pop(rng.randrange(len(earlier)) if len(earlier) > 3 else -1)
+        assert answers(asked) == expected
+        earlier += [(asked.extended(), expected)] * (len(earlier) < 4)

@@ -5,6 +5,7 @@ from random import Random
 from pipeline.catalog.columns import columns_fact
 from pipeline.catalog.context import Context
 from pipeline.lineage.facts import new_lineage_facts
+from pipeline.model.events import without_duplicates
 from pipeline.model.facts import Fact
 from pipeline.model.links import Link, link_frame
 from pipeline.model.run_events import report_frame
@@ -39,7 +40,7 @@ class RandomEstate:
         self.rng = rng = Random(seed)
         self._metastores = rng.choice([[""], ["m1"], ["", "m1"], ["", "m1", "m2"]])
         self._kinds = [kind for kind in _KINDS if rng.random() < 0.8]
-        self.events = frame([self._event(number) for number in range(150)])
+        self.events = without_duplicates(frame([self._event(number) for number in range(100)]))
         self.runs = report_frame(map(self._failed_run, JOBS))
 
     def policy(self):
@@ -56,6 +57,7 @@ class RandomEstate:
                 "groups": rng.choice([{}, {"hr": [PEOPLE[0], "etl"]}]),
                 "anonymising": {"tables": rng.choice([[], ["bi.gold.staff"]])},
                 "approved_recipients": ["partner"],
+                "allowed_lateness": "1d",
                 "pipelines": [{"id": JOBS[0], "outputs": [rng.choice(TABLES)]}],
             }
         )
@@ -129,7 +131,8 @@ class RandomEstate:
 
     def _event(self, number):
         choice, time_us = self.rng.choice, self._time_us()
-        principal, name = choice(PEOPLE + ROBOTS), choice(TABLES)
+        # Most who are judged again for one object must not be so for any other.
+        principal, name = choice([*PEOPLE, *ROBOTS, *[f"once-{number}@x.io"] * 3]), choice(TABLES)
         action = choice(["getTable", *["generateTemporaryTableCredential"] * 4, "path", "other"])
         event_id = f"read-{number}"
         if action == "path":

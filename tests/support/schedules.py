@@ -82,8 +82,8 @@ class Agent:
     def run(self, records, save=False):
         days = self.days
         for batch in self.log[days.offset : days.offset + records]:
-            for read_context, reach in self.schedule.context.steps(self.stamp, batch.stamp):
-                days.use_context(read_context, reach)
+            if batch.stamp > self.stamp:
+                days.use_context(*self.schedule.context.step(self.stamp, batch.stamp))
             if batch.rejudge_from_day is not None:
                 days.rejudge(batch.rejudge_from_day)
             days.add(batch.events, is_quiet=batch.is_quiet)
@@ -152,11 +152,12 @@ class Schedule:
         new.take_context(context)
         return new.revisions(0)
 
-    def publish(self, update):
+    def publish(self, update, has_time=None):
         for record in update.records():
             self.context.take(self.context.position, record)
         context = self.context.context_at(self.context.position)
-        self.alert_folder.take_context(context, is_quiet=update.is_quiet)
+        self.alert_folder.begin_context(context, is_quiet=update.is_quiet)
+        self.alert_folder.catch_up(has_time)
         self.mark()
 
     def mark(self, rejudge_from_day=None):
@@ -215,5 +216,6 @@ class Schedule:
         for zombie in self.zombies:
             while zombie.held_back:
                 self.deliver(*zombie.held_back.pop(0))
+        self.alert_folder.catch_up()
         self.alert_folder.revisions(0)
         return [alert.model_dump() for alert in self.alert_folder.current.values()]

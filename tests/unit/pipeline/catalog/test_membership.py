@@ -54,7 +54,7 @@ def test_an_export_with_every_group_empty_says_nothing():
 def test_everybody_is_judged_again_once_the_members_come():
     before = context(*blank("loaded", 1), sensitive=[PAYROLL_RULE])
     after = before.extended([said("loaded", 5)])
-    assert affected_by(ReadContext(before), ReadContext(after)) == (ALWAYS, None, None)
+    assert affected_by(ReadContext(before), ReadContext(after)) == (ALWAYS, None, set())
 
 
 def test_a_group_that_differs_from_a_known_one_only_in_case_is_warned_of():

@@ -65,4 +65,4 @@ def test_a_late_mask_has_activity_judged_again_only_if_its_function_is_new():
         after = before.extended([fact("mask", "listed", "01 00:00", "a.b.c", "ssn", function)])
         return affected_by(ReadContext(before), ReadContext(after))
 
-    assert (scope("lib.f.hide"), scope("lib.f.blur").principals) == (None, None)
+    assert (scope("lib.f.hide"), scope("lib.f.blur").objects) == (None, {"lib.f.blur"})

@@ -186,10 +186,10 @@ def test_only_facts_that_change_what_is_covered_have_its_readers_judged_again():
     ]:
         scope = affected([], [relevant], **rule)
         assert scope.since_us == ALWAYS
-        assert scope.readers.objects & {PAYROLL, "hr.gold"}
+        assert scope.objects & {PAYROLL, "hr.gold"}
         assert affected([], [irrelevant], **rule) is None
     detected = fact("classification", "listed", "03 00:00", SSN, "pii")
-    assert affected([], [detected], tags=["pii"]) == (at("03 00:00"), None, (set(), {PAYROLL}))
+    assert affected([], [detected], tags=["pii"]) == (at("03 00:00"), set(), {PAYROLL})
 
 
 def test_a_column_pattern_marks_only_tables_known_to_have_the_column(tmp_path):

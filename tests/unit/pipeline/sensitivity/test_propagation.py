@@ -17,6 +17,7 @@ from pipeline.model.times import DAY_US, NEVER
 from pipeline.sensitivity.paths import DatasetColumn, length
 from pipeline.sensitivity.propagation import Propagation
 from tests.support.builders import PAYROLL, alerts_of, at, context, event, fact
+from tests.support.seeds import seeds
 
 SALARY = {"name": "pay", "columns": [f"{PAYROLL}.salary"], "allowed_groups": ["hr"]}
 OWNER = fact("owner", "listed", "01 00:00", PAYROLL, "hr-data")
@@ -251,3 +252,19 @@ def test_many_origins_together_give_the_times_that_they_give_one_by_one(seed):
     starts = [at(time()) + n for n in range(12)]
     sources = [(n, ((s, random.choice([NEVER, s + DAY_US])),)) for n, s in enumerate(starts)]
     assert held(sources) == held(*([source] for source in sources))
+
+
+@pytest.mark.parametrize("seed", seeds(0, 4))
+def test_a_walk_of_what_differs_finds_the_paths_that_a_whole_walk_does(seed):
+    random, known, sources, earlier = Random(seed), context(), {}, None
+    for _ in range(60):
+        time, ends = f"0{random.randint(1, 9)} 09:00", sorted(random.sample(range(20), 2))
+        if (luck := random.random()) < 0.35:
+            start = at(time) + ends[0]
+            when = ((start, random.choice([NEVER, start + DAY_US])),) if luck < 0.3 else ()
+            sources[DatasetColumn(f"lake.s.{ends[0]}", "*")] = when
+        else:
+            ends, kind = map(str, ends[:: random.choice([1, 1, 1, -1])]), ["rename"] * (luck > 0.97)
+            known = known.extended(facts_of(flow(*ends, time, *kind, defines=0.9 < luck < 0.97)))
+        earlier = Propagation(known).spread(sources.items(), earlier)
+        assert earlier.copies == Propagation(known).spread(sources.items()).copies

@@ -272,7 +272,7 @@ def test_a_days_reads_depend_on_neither_order_nor_the_next_day():
         ([fact("grant", "add", "04 00:00", "hr", "analysts", "SELECT")], {"analysts", BO}),
         ([fact("grant", "add", "04 00:00", VIEW, EVE, "SELECT")], {EVE}),
         ([fact("member", "add", "04 00:00", "viewers", EVE)], {EVE}),
-        ([in_share(PAYROLL)._replace(time_us=at("04 00:00"))], None),
+        ([in_share(PAYROLL)._replace(time_us=at("04 00:00"))], set()),
         ([fact("grant", "add", "04 00:00", PAYROLL, EVE, "MODIFY")], ()),
         ([grant(EVE, "far.away.table"), fact("member", "add", "04 00:00", "analysts", EVE)], ()),
         ([STORED._replace(object="far.away.table"), in_share("far.away.table")], ()),
@@ -292,7 +292,8 @@ def test_a_late_fact_rejudges_whom_it_reaches_and_nobody_else(late, expected):
 def test_a_late_path_view_or_list_of_grants_rejudges_those_who_used_it(late, used):
     before = context(**POLICY, **HARMLESS)
     scope = affected_by(ReadContext(before), ReadContext(before.extended(late)))
-    assert scope == (ALWAYS, None, (set(), {used}))
+    assert scope[:2] == (ALWAYS, set())
+    assert used in scope.objects
 
 
 @pytest.mark.parametrize(

@@ -160,9 +160,12 @@ class AlertFolder:
 
     def begin_context(self, context: Context, position: int = 0, *, is_quiet: bool = False) -> None:
         """Take findings by this context from now on. What it changes is left to `catch_up`."""
+        if has_erasure := context.erasures.pseudonyms != self._pseudonyms:
+            # Judged afterwards, an earlier context would bring the erased name back.
+            self._facts.catch_up(self._draft_by, _always)
         self._taken_position = position
         before, self._router = self._router.context, Router(context)
-        if context.erasures.pseudonyms != self._pseudonyms:
+        if has_erasure:
             self._rename(context)
             before = before.extended(context.every("erasure"))
         if not (self._has_judged and context.judges_like(before)):

@@ -5,7 +5,7 @@ import pytest
 from pipeline.engine import open_days
 from pipeline.kafka.context_topic import Update
 from pipeline.model.times import DAY_US
-from tests.support.builders import PAYROLL_RULE, at, context, event, frame
+from tests.support.builders import PAYROLL_RULE, at, context, event, fact, frame
 from tests.support.office import ANA, Office
 from tests.support.schedules import Schedule
 
@@ -115,3 +115,22 @@ def test_a_late_read_costs_the_same_on_a_longer_history():
         return schedule.agents[0].closed.days_judged
 
     assert 0 < cost(12) == cost(40) <= 4
+
+
+def test_a_late_tag_has_only_its_tables_readers_judged_again(monkeypatch):
+    schedule, table = Schedule(1), "bi.gold.staff"
+    schedule.publish(Update(policy=context(sensitive=[{"name": "pii", "tags": ["pii"]}]).policy))
+    readers = [event("02 09:00", "then", table), event("09 09:00", "now", table)]
+    settled(schedule, *readers, *(event(f"0{day} 09:00", "other") for day in (2, 3, 9)))
+    judged, take = [], schedule.alert_folder.take_findings
+    monkeypatch.setattr(
+        schedule.alert_folder, "take_findings", lambda found: judged.append(found) or take(found)
+    )
+    schedule.publish(Update(facts=[fact("tag", "add", "01 00:00", table, "pii")]))
+    schedule.agents[0].run(1, save=True)
+    schedule.agents[0].restart()
+    assert settled(schedule)[0] == ["now", "then"]
+    assert {(*each.principals, each.whole_partition) for each in judged} == {
+        ("now", None),
+        ("then", None),
+    }

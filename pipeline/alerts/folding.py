@@ -139,8 +139,10 @@ class AlertFolder:
                 lambda alert_id: alert_id in found or alert_id in from_packed,
             )
         for principal in self._activity.keys() & principals:
-            for alert_id, day in list(self._activity[principal].items()):
-                if day not in days or alert_id in found or alert_id in from_packed:
+            held = self._activity[principal].items()
+            first_day, last_day = findings.first_day, findings.last_day
+            for alert_id, day in [each for each in held if first_day <= each[1] <= last_day]:
+                if alert_id in found or alert_id in from_packed or day not in days:
                     continue
                 if alert_id in self._of_volume:
                     is_gone = bool(volume) and principal not in self.thresholds.candidates.get(

@@ -103,7 +103,8 @@ class Findings(BaseModel):
         return _Days(self.first_day, self.last_day, spared, self.is_overruled)
 
     def is_overruled(self, day: int) -> bool:
-        return any(first_day <= day <= last_day for first_day, last_day in self.overruled)
+        ranges = self.overruled
+        return bool(ranges) and any(first_day <= day <= last_day for first_day, last_day in ranges)
 
     def document(self) -> bytes:
         if not self.packed_cases:

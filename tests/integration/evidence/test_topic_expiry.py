@@ -76,6 +76,6 @@ def test_expired_facts_and_alerts_leave_the_topics(bootstrap, prefix, tmp_path):
     (nothing := tmp_path / "nothing.csv").write_text("group,member\nit,admin@example.com\n")
     assert run("scan", nothing, *place).status in (0, 1)
     assert alerts() == kept
-    in_incidents = {each for one in incidents_on_topic(bootstrap, prefix) for each in one["alerts"]}
-    assert in_incidents == kept.keys()
+    incidents = incidents_on_topic(bootstrap, prefix).values()
+    assert {each for incident in incidents for each in incident["alerts"]} == kept.keys()
     assert Evidence(url).rejects.count() == 0

@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def release_memory() -> None:
@@ -32,8 +32,14 @@ def tune(*, shares_cores: bool) -> None:
     # Every batch takes and frees buffers of megabytes. Handing those straight back to the system,
     # as the allocators do by default, costs a page fault for each page of the next batch.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:3000,muzzy_decay_ms:3000")
+    # Each allocator keeps one pool for all threads, or each thread would keep its own most. Without
+    # a thread to do it, a process that waits would never give back what polars has freed.
+    purging = ",background_thread:true" if sys.platform == "linux" else ""
+    os.environ.setdefault(
+        "_RJEM_MALLOC_CONF", f"narenas:1,dirty_decay_ms:2000,muzzy_decay_ms:0{purging}"
+    )
     if sys.platform == "linux" and not any(name.startswith("MALLOC_") for name in os.environ):
         mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        mallopt(_M_ARENA_MAX, 1)

@@ -150,6 +150,8 @@ def scan(
         duplicates = send_load(
             services, load, policy, speed, notify=notify, as_of_us=as_of_us, evidence_url=url
         )
+        load.changes.clear()
+        release_memory()
         board = _drained(services, url, with_incidents=False)
         if (evidence := _evidence_if_written(board, url)) is None:
             raise InputError(

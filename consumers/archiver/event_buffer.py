@@ -16,7 +16,7 @@ from pipeline.model.events import IDENTITY, time_span, unseen
 from pipeline.privacy.stored_rows import without_erased, without_unwanted_sql
 
 # Decoded. A commit needs a little more, for the rows that it is writing.
-_BYTES = 128 << 20
+_BYTES = 64 << 20
 
 
 class EventBuffer(WriteBuffer[Batch]):

@@ -150,7 +150,9 @@ def scan(
         duplicates = send_load(
             services, load, policy, speed, notify=notify, as_of_us=as_of_us, evidence_url=url
         )
+        # The workers have the facts, and need the room.
         load.changes.clear()
+        services.context.forget()
         release_memory()
         board = _drained(services, url, with_incidents=False)
         if (evidence := _evidence_if_written(board, url)) is None:
@@ -161,6 +163,7 @@ def scan(
             )
         if (first_day := _first_unjudged_day(evidence)) is not None:
             # The alert consumer asks for this too, but the drain may have begun before it did.
+            services.context.catch_up()
             services.mark_partitions(rejudge_from_day=first_day)
             evidence = drain(services, url) or evidence
         as_of_us = as_of_us or now_us()

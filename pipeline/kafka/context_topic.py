@@ -4,6 +4,7 @@ A stamp is an offset in this topic. A batch or message carries the stamp of the 
 needs. A snapshot restates all the updates before some position, so that their records can go.
 """
 
+import io
 import threading
 from bisect import bisect_right
 from collections import deque
@@ -30,6 +31,7 @@ from pipeline.policy.schema import Policy
 from pipeline.privacy.erasures import Erasures
 
 _KEPT_VERSIONS, _KEPT_REACHES = 6, 1_000
+_FACTS, _FACTS_A_LINE, _OPENING = TypeAdapter(list[Fact]), 200, b'{"facts":[\n'
 # A producer looks for new erasures at least this often.
 REFRESH_S = 2
 # An update whose records are not all there after so long is taken for a dead writer's, and may be
@@ -86,7 +88,28 @@ class Update(BaseModel):
         needed = (_FIRST_VERSION.get(fact.kind, envelope.NEWEST_CONTEXT) for fact in self.facts)
         version = envelope.NEWEST_CONTEXT if self.expired else max(needed, default=1)
         header = {"version": version, "sent_us": now_us()}
-        return envelope.seal_in_parts("context", header, self.model_dump_json().encode())
+        return envelope.seal_in_parts("context", header, self._document())
+
+    @classmethod
+    def of(cls, message: envelope.Message) -> "Update":
+        """Parsing takes several times the room of its text, so facts are read a line at a time."""
+        with io.BufferedReader(message.opened()) as lines:
+            if (first := lines.readline()) != _OPENING:
+                return cls.model_validate_json(first + lines.read())
+            facts = []
+            while not (line := lines.readline()).startswith(b"]") and line:
+                facts += _FACTS.validate_json(b"[%b]" % line.rstrip(b",\n"))
+            return cls.model_validate_json(b'{"facts":[' + line).replacing(facts=facts)
+
+    def _document(self) -> memoryview:
+        """Ordinary JSON, in which the facts have lines of their own."""
+        document = bytearray(_OPENING)
+        for start in range(0, len(self.facts), _FACTS_A_LINE):
+            end = start + _FACTS_A_LINE
+            document += _FACTS.dump_json(self.facts[start:end])[1:-1]
+            document += b",\n" if end < len(self.facts) else b"\n"
+        document += b"]," + self.model_dump_json(exclude={"facts"}).encode().removeprefix(b"{")
+        return memoryview(document)
 
 
 def erasures_in(updates: Iterable[Update]) -> Erasures:
@@ -150,7 +173,7 @@ class ContextLog:
             if message and "covers" in message.header:
                 self._take_snapshot(message, Snapshot(int(message.header["covers"]), offset + 1))
             elif message:
-                update = Update.model_validate_json(message.payload())
+                update = Update.of(message)
                 self.entries.append(Entry(offset + 1, update, message.first_offset, sent_us))
                 if update.policy or update.erasure_facts:
                     self._note_policies_and_erasures()
@@ -269,6 +292,12 @@ class ContextFeed:
             except ExpiredError:
                 self.log = self._from_snapshot()
             return self.log.position
+
+    def forget(self) -> None:
+        """Free what has been read. `catch_up` reads it again."""
+        with self._lock:
+            self.log, self.rejects = ContextLog(), []
+            self._reader.start_at({self.place: 0})
 
     def start(self) -> int:
         """The offset of the topic's oldest record."""

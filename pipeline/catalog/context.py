@@ -172,9 +172,9 @@ class Context:
 
     def _lacking(self, facts: Iterable[Fact]) -> list[Fact]:
         unique = dict.fromkeys(facts)
-        objects = {(fact.kind, fact.object) for fact in unique}
+        objects = {(fact.kind, fact.object) for fact in unique if fact.kind in self._by_kind}
         known = {fact for kind, name in objects for fact in self.facts(kind).get(name, ())}
-        return [fact for fact in unique if fact not in known]
+        return list(filterfalse(known.__contains__, unique) if known else unique)
 
     def about(self, kind: Kind, name: str, metastore_id: str = "") -> list[Fact]:
         """The facts about one name that hold in the metastore, or with "" in any."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pipeline.catalog.context import Context
 from pipeline.checks.common import check, hidden_changes
 from pipeline.checks.common.check import Check, Gap, InParts
-from pipeline.checks.common.conditions import conditions, securables
+from pipeline.checks.common.conditions import conditions, held_by_people
 from pipeline.coverage.events import Coverage
 from pipeline.model.cases import Case
 
@@ -26,4 +26,4 @@ def gap(coverage: Coverage, context: Context) -> Gap | None:
     return check.no_grants(context) or hidden_changes.grants(coverage, context)
 
 
-CHECK = Check(NAME, "medium", gap, on_context=InParts({securables: find}))
+CHECK = Check(NAME, "medium", gap, on_context=InParts({held_by_people: find}))

@@ -11,7 +11,7 @@ from pipeline.catalog.timeline import MANAGE
 from pipeline.checks.common import check, hidden_changes
 from pipeline.checks.common.brief_access import PROTECTIONS
 from pipeline.checks.common.check import Check, Gap, InParts
-from pipeline.checks.common.conditions import Condition, conditions, securables
+from pipeline.checks.common.conditions import Condition, conditions
 from pipeline.coverage.events import Coverage
 from pipeline.model import names, patterns, spans
 from pipeline.model.cases import EVIDENCE_IDS, Case
@@ -28,13 +28,16 @@ _TYPED: tuple[Kind, ...] = ("grant", "owner", "tag")
 
 
 def find_widenings(context: Context, name: str) -> Iterable[Case]:
-    return _Widenings(context).cases(name) if _may_be_sensitive(context, name) else ()
+    return _Widenings(context).cases(name)
 
 
-def _may_be_sensitive(context: Context, name: str) -> bool:
-    return bool(context.policy.sensitive) and (
-        names.is_container(name) or Coverings(context).may_cover(name)
-    )
+@derived
+def _may_be_sensitive(context: Context) -> set[str]:
+    """The securables that a rule may cover, or cover something in."""
+    if not context.policy.sensitive:
+        return set()
+    securables, may_cover = Grants.of(context).securables(), Coverings(context).in_bulk()
+    return {name for name in securables if may_cover(name) or names.is_container(name)}
 
 
 class _Widenings:
@@ -63,9 +66,7 @@ class _Widenings:
                 )
 
     def has_unjudged(self) -> bool:
-        named = (
-            name for name in securables(self._context) if _may_be_sensitive(self._context, name)
-        )
+        named = _may_be_sensitive(self._context)
         in_force = (held for name in named for held in self._held(name) if held.is_open)
         return not all(self._can_judge(r, held) for held in in_force for r in self._broken(held))
 
@@ -216,5 +217,5 @@ def _unjudged_for_want_of_members(context: Context) -> Gap | None:
 
 
 CHECK = Check(
-    NAME, "high", gap, on_context=InParts({securables: find_widenings, _joiners: find_joins})
+    NAME, "high", gap, on_context=InParts({_may_be_sensitive: find_widenings, _joiners: find_joins})
 )

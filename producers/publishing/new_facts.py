@@ -179,7 +179,7 @@ def _completed(context: Context, stated: list[Fact], seen: dict[str, set[str]]) 
 def _repeats(context: Context, snapshot: list[Fact]) -> bool:
     """Whether an undated snapshot says the same as the latest statement, also undated."""
     first = snapshot[0]
-    if first.op != "loaded":
+    if first.op != "loaded" or first.object not in context.facts(first.kind):
         return False
     known = list(statements(_about(context, first)))
     return (

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.catalog.context import Context, PrincipalType
-from pipeline.catalog.grants import Grant, Grants
+from pipeline.catalog.derived import derived
+from pipeline.catalog.grants import GRANT_KINDS, Grant, Grants
+from pipeline.catalog.indexes import by_subject, indexed
 from pipeline.catalog.timeline import metastores_of
 from pipeline.model.cases import EVIDENCE_IDS, Case
-from pipeline.model.facts import Kind
+from pipeline.model.facts import Fact, Kind
 from pipeline.model.times import NEVER
 
 
@@ -54,9 +56,28 @@ class Condition:
         )
 
 
-def securables(context: Context) -> set[str]:
-    """The parts of the checks on conditions."""
-    return Grants.of(context).securables()
+@indexed
+def _naming_an_address(facts: tuple[Fact, ...]) -> dict[str, bool]:
+    is_named = any("@" in fact.subject for fact in facts)
+    return {facts[0].object: True} if is_named else {}
+
+
+@derived
+def _users_without_addresses(context: Context) -> set[str]:
+    return {
+        f.object for f in context.every("principal") if f.subject == "user" and "@" not in f.object
+    }
+
+
+@derived
+def held_by_people(context: Context) -> set[str]:
+    """Every name on which a person may have held a grant or an ownership."""
+    found: set[str] = set()
+    for kind in GRANT_KINDS:
+        found.update(_naming_an_address(context, kind))
+        for user in _users_without_addresses(context):
+            found.update(by_subject(context, kind).get(user, ()))
+    return found.union(Grants.of(context).renames.renamed(found))
 
 
 def conditions(
@@ -71,7 +92,7 @@ def conditions(
     the condition under the old name and starts one under the new.
     """
     grants, type_of = Grants.of(context), context.type_of
-    by_subject: defaultdict[str, dict[str, list[Grant]]] = defaultdict(dict)
+    by_holder: defaultdict[str, dict[str, list[Grant]]] = defaultdict(dict)
     for kind, types in holders.items():
         facts = grants.about(kind, name)
         if not any(fact.subject and type_of(fact.subject) in types for fact in facts):
@@ -79,8 +100,8 @@ def conditions(
         for metastore_id in metastores_of(facts):
             for grant in grants.history(kind, name, metastore_id):
                 if grant.shown_by and type_of(grant.grantee) in types and wanted(grant):
-                    by_subject[grant.grantee].setdefault(metastore_id, []).append(grant)
-    for subject, held in by_subject.items():
+                    by_holder[grant.grantee].setdefault(metastore_id, []).append(grant)
+    for subject, held in by_holder.items():
         yield from _by_metastore(subject, name, held)
 
 

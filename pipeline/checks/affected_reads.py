@@ -30,7 +30,7 @@ from pipeline.model.names import EVERYONE
 from pipeline.model.spans import ALL_TIME, Spans
 from pipeline.model.times import ALWAYS, NEVER
 from pipeline.sensitivity.locations import Locations
-from pipeline.sensitivity.shared_tables import SHARE_KINDS, SharedTables
+from pipeline.sensitivity.shared_tables import LISTING_KINDS, SHARE_KINDS, SharedTables
 from pipeline.sensitivity.tables import Sensitivity
 
 K = TypeVar("K")
@@ -181,7 +181,13 @@ def _of_shares(old: _Side, new: _Side) -> Reach:
             if may_be_sensitive(shorts):
                 for _, at in _changed(_held(old, kind, share), _held(new, kind, share)):
                     yield ReadersOf(ANY_SHARED), at
-    if may_be_sensitive(changed_keys(was.known, now.known)):
+    has_new_lists = any(
+        fact.is_snapshot
+        for kind in LISTING_KINDS
+        for name in new.context.changed_objects(kind, old.context)
+        for fact in {*new.context.about(kind, name)} ^ {*old.context.about(kind, name)}
+    )
+    if has_new_lists and may_be_sensitive(changed_keys(was.known, now.known)):
         yield ReadersOf(ANY_SHARED), ALWAYS
 
 

@@ -24,6 +24,7 @@ from typing import Any
 import faust
 from aiokafka.errors import BrokerResponseError
 from faust.app.base import BootStrategy
+from faust.tables import TableManager
 from kafka import errors
 
 from consumers.agent.agents import Agents
@@ -177,6 +178,13 @@ class _ConsumerOnly(BootStrategy):
     enable_kafka_producer = False
 
 
+class _NoTables(TableManager):
+    async def on_start(self) -> None:
+        """Faust's own first sleeps for a second, and no group is joined until it wakes."""
+        await self._update_channels()
+        await self.recovery.start()
+
+
 class _App(faust.App):
     BootStrategy = _ConsumerOnly
     # Otherwise it would log under this module's name, and pass for ours.
@@ -199,6 +207,7 @@ def _new_app(services: Services) -> faust.App:
         f"{services.topics.prefix}.agents",
         broker=[f"kafka://{address}" for address in connection.bootstrap.split(",")],
         broker_credentials=_credentials(services),
+        TableManager=_NoTables,
         broker_client_id="auditline",
         broker_session_timeout=timeout_s,
         broker_heartbeat_interval=services.heartbeat_s,

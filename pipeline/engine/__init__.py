@@ -1,1 +1,1 @@
-"""Running the checks as events arrive. Agents, repair and `backtest` all use this."""
+"""Running the checks as events arrive. Agents and `backtest` both use this."""

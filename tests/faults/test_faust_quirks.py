@@ -47,7 +47,7 @@ def test_a_failed_commit_restarts_faust_and_a_failed_agent_ends_the_worker(rig, 
 
     worker.arm("record-taken raise")
     worker.must_live = False
-    rig.start("replay", *exports.audit[16:]).succeed()
+    rig.start("replay", *exports.audit[16:], *exports.late_facts).succeed()
     assert worker.wait() == 70, worker.last_output()
     assert "tripped at record-taken" in worker.output
     rig.worker()

@@ -93,11 +93,11 @@ def _write_torn(write: Callable[..., range]) -> Callable[..., range]:
 
 
 def _send_uncommitted(send: Callable[..., Any]) -> Callable[..., Any]:
-    def wrapped(consumer: AlertConsumer, sender: Any, *arguments: Any) -> Any:
-        if last := send(consumer, sender, *arguments):
-            sender.confirm()
+    def wrapped(consumer: AlertConsumer, revisions: Any, *arguments: Any) -> None:
+        send(consumer, revisions, *arguments)
+        if revisions and "alerts-uncommitted" in _armed():
+            consumer._writer._producer.flush()
             _trip("alerts-uncommitted")
-        return last
 
     return wrapped
 

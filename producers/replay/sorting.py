@@ -67,14 +67,13 @@ class EventSorter:
         if is_apart and self._packer and ordered["has_id"].all():
             ordered = self._without_full_days(ordered, self._packer)
         for block in ordered.iter_slices(_ORDERED_BLOCK_EVENTS if is_apart else _BLOCK_EVENTS):
-            # A small slice keeps the whole of its frame alive.
-            is_kept = self._bytes <= _IN_MEMORY_BYTES and ordered.height == events.height
-            if is_kept:
-                self._bytes += int(block.estimated_size())
-                self._blocks.append(_Block(time_span(block)[0], events=block))
+            # A copy, or its texts would keep alive all the input that they were parsed from.
+            data, first_us = to_arrow(block), time_span(block)[0]
+            if self._bytes <= _IN_MEMORY_BYTES:
+                self._bytes += len(data)
+                self._blocks.append(_Block(first_us, events=from_arrow(bytes(data))))
             else:
-                data = envelope.compress(to_arrow(block))
-                self._blocks.append(_Block(time_span(block)[0], *self._spill([data])))
+                self._blocks.append(_Block(first_us, *self._spill([envelope.compress(data)])))
 
     def in_order(self) -> Iterator[pl.DataFrame]:
         """The events in frames, by time. Events that share a time are in the same frame.

@@ -82,6 +82,7 @@ def crowded_events(rng):
     for number in range(400):
         time_us = at("06 09:00") + number * 5 * SECOND_US
         events += did(time_us, "ana@x.io", f"lake.raw.t{number // 2}", "getTable")
+    events.append(event("03 09:00", "bo@x.io", outcome="failed"))
     return [*events, event("04 10:00", "cy@x.io", MASKED, "updateTables", event_id="unmask")]
 
 

@@ -13,6 +13,7 @@ from auditline.app.evidence import open_evidence
 from auditline.app.policy_comparison import caveats, compare
 from auditline.app.policy_file import load_policy
 from auditline.app.report import Report, build_report, noisiest
+from auditline.app.runtime_tuning import release_memory
 from auditline.app.settings import Settings
 from auditline.app.terminal import progress
 from pipeline.alerts.folding import AlertFolder, Revision
@@ -274,6 +275,7 @@ def run_backtest(
         policies = [policy or Policy(), *old]
         with Load(keeps_records=any(each.sql_checks for each in policies)) as load:
             read_load(load, find_sources(paths), reading)
+            release_memory()
             report, *before = reports_of_load(load, policies, as_of_us)
     else:
         evidence = open_evidence(settings)

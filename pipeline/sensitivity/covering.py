@@ -314,11 +314,16 @@ class Coverings(ContextPart):
 
     @derived
     def in_bulk(self) -> Callable[[str], bool]:
-        """`may_cover` with a memory of its own, for all the names in a batch of events."""
+        """`may_cover` as one read, for all the names in a batch of events or in the estate."""
         marked, is_named = {*self._marked, *self._tags.renames.containers}, self._is_named
-        return lru_cache(_CACHED_NAMES)(
-            lambda name: is_named(name) or not marked.isdisjoint(names.with_parents(name))
-        )
+        has_containers = any(map(names.is_container, marked))
+
+        def may_cover(name: str) -> bool:
+            if has_containers or name.count(".") > 2:
+                return is_named(name) or not marked.isdisjoint(names.with_parents(name))
+            return name in marked or is_named(name)
+
+        return may_cover
 
     @derived_mapping
     def _find_marked(self) -> dict[str, bool]:
@@ -328,4 +333,5 @@ class Coverings(ContextPart):
     @derived
     def _test_of_names(self) -> Callable[[str], bool]:
         rules = self.context.policy.sensitive
-        return patterns.any_of(pattern for rule in rules for pattern in rule.table_patterns)
+        named = (pattern for rule in rules for pattern in rule.table_patterns)
+        return lru_cache(_CACHED_NAMES)(patterns.any_of(named))

@@ -51,7 +51,8 @@ class Membership(ContextPart):
 
     def facts(self, group: str) -> Sequence[Fact]:
         """What is stated of the group's members, but for blank lists."""
-        facts, blank = self.context.facts("member").get(group, ()), self.blank_lists
+        facts = self.context.facts("member").get(group, ())
+        blank = self.blank_lists if facts else ()
         return [fact for fact in facts if fact not in blank] if blank else facts
 
     def restated(self, other: "Membership") -> set[str]:
@@ -63,10 +64,10 @@ class Membership(ContextPart):
     def is_known(self, group: str) -> bool:
         return group == EVERYONE or group in self.context.policy.groups or bool(self.facts(group))
 
-    @derived
     def is_listed(self, group: str) -> bool:
         """Whether we have all its members, and not just some who joined or left."""
-        return group in self.context.policy.groups or any(f.is_snapshot for f in self.facts(group))
+        is_declared = group in self.context.policy.groups
+        return is_declared or (group in self.context.facts("member") and self._is_exported(group))
 
     def left_out(self, groups: Iterable[str]) -> list[str]:
         """If every exported group is empty: those among or in these that the policy lacks too."""
@@ -111,6 +112,10 @@ class Membership(ContextPart):
 
     def direct_members(self, group: str) -> Mapping[str, Spans]:
         return self._direct_members(group) if self.is_known(group) else {}
+
+    @derived
+    def _is_exported(self, group: str) -> bool:
+        return any(fact.is_snapshot for fact in self.facts(group))
 
     @derived_mapping
     def _direct_members(self, group: str) -> Members:

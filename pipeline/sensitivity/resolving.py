@@ -3,12 +3,13 @@
 Checks, `access`, `review`, SQL and the console all call `resolve_reads`.
 """
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import polars as pl
 
 from pipeline.catalog.context import Context
 from pipeline.lineage.views import Views
+from pipeline.model import spans
 from pipeline.model.attribution import DOWNLOADS, SHARING_READS
 from pipeline.model.columns import decoded
 from pipeline.model.events import (
@@ -22,7 +23,7 @@ from pipeline.model.events import (
 )
 from pipeline.model.times import ALWAYS
 from pipeline.policy.schema import DEFAULT_READ_ACTIONS, Policy
-from pipeline.sensitivity.locations import Locations
+from pipeline.sensitivity.locations import Locations, Reached
 from pipeline.sensitivity.reads import IN_SPAN, SPAN, by_object, is_attempt
 from pipeline.sensitivity.same_query import one_read_each
 from pipeline.sensitivity.shared_tables import SharedTables
@@ -122,8 +123,8 @@ def by_path(reads: pl.DataFrame, context: Context, about: About | None) -> pl.Da
     rows = []
     for path in named.filter(named.str.contains("://", literal=True)):
         reached = locations.reached_by(path)
-        # A bucket's root reaches every table. One that is not wanted shows that it was resolved.
-        wanted = {*about(reached), *list(reached)[:1]} if about else reached
+        # A bucket's root reaches every table. A few that are not wanted show when it was resolved.
+        wanted = {*about(reached), *_spanning(reached)} if about else reached
         rows += [(path, name, *span) for name in wanted for span in reached[name]]
     if not rows:
         return reads
@@ -135,6 +136,15 @@ def by_path(reads: pl.DataFrame, context: Context, about: About | None) -> pl.Da
     )
     rest = reads.join(found, on="row", how="anti")
     return pl.concat([rest, found.select(rest.columns)]).drop("row")
+
+
+def _spanning(reached: Reached) -> Iterator[str]:
+    """Enough of the objects to have one at every time at which there is any."""
+    covered: spans.Spans = ()
+    for name, when in reached.items():
+        if not spans.covers(covered, when):
+            covered = spans.added(covered, when)
+            yield name
 
 
 def _by_share(reads: pl.DataFrame, context: Context) -> pl.DataFrame:

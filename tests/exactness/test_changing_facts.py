@@ -22,7 +22,7 @@ def standing(alerts):
     return {alert["id"]: alert | unnumbered for alert in alerts if alert["state"] != "withdrawn"}
 
 
-@pytest.mark.parametrize("seed", seeds(0, 2))
+@pytest.mark.parametrize("seed", seeds(31, 2))
 def test_alerts_that_follow_each_change_are_those_from_scratch(seed):
     estate = RandomEstate(seed)
     rng, policy = estate.rng, estate.policy()

@@ -35,7 +35,8 @@ def measure_delays(
     table = f"{work.rules.readers.read_text().split()[0]}.probed"
     strangers = [f"stranger{n}@example.com" for n in range(seconds * RATE // _LOT)]
     # kafka-python would need most of a core at this rate, on a machine that the worker shares.
-    options = {"compression.type": "lz4", "linger.ms": "5", "partitioner": "murmur2_random"}
+    # The broker syncs each batch to disk, and with a short linger would itself fall behind.
+    options = {"compression.type": "lz4", "linger.ms": "100", "partitioner": "murmur2_random"}
     producer = Producer({"bootstrap.servers": connection.bootstrap, **options})
     with (
         PartitionReader(connection) as tail,
@@ -53,6 +54,7 @@ def measure_delays(
             lot = [*islice(events, _LOT - 1), _forbidden_read(stranger, table)]
             _send(producer, raw, lot)
         producer.flush(_PATIENCE_S)
+        producer.close()
         if (behind_s := time.monotonic() - at) > 0.05 * seconds + 0.1:
             print(f"The producer ended {behind_s:.1f} s behind its rate.", file=sys.stderr)
         delays = [seen - due[stranger] for stranger, seen in watching.result().items()]

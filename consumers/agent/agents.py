@@ -60,10 +60,10 @@ _SAVE_EVERY_S = 10
 _SAVE_DELAY_S = 20
 # A step that took longer was waiting for the broker, or frozen, which says nothing of its cost.
 _HIGHEST_COST_S = 2
-# With this many records unread, or a backlog upstream, a verdict would soon be out of date. So it
-# waits, but not long.
-_BACKLOG_RECORDS = 12
+# With a backlog upstream, a verdict would soon be out of date. So it waits, but not long.
 _BACKLOG_JUDGED_EVERY_S = 10
+# With this many records unread, taking them comes first. They may be live, so only for a moment.
+_BEHIND_RECORDS, _BEHIND_JUDGED_EVERY_S = 12, 2
 _QUIET_S = 0.4
 _RACING_QUIET_S = 0.8
 _STALLED_S = 1
@@ -143,12 +143,19 @@ class Agents:
         watermark_us = max((each.watermark_us or 0 for each in marks), default=0)
         self._backlog.note(now, sum(each.events for each in marks), watermark_us)
         is_backlog = self._backlog.is_backlog and now - newest < _RACING_QUIET_S
-        is_behind = is_backlog or unread > _BACKLOG_RECORDS
+        is_behind = is_backlog or unread > _BEHIND_RECORDS
         self._has_more = False
         self._flush_ended(passed)
-        if not is_behind and now - newest <= _QUIET_S:
-            self._take_turns()
-        elif not is_behind or now - self._judged_at > _BACKLOG_JUDGED_EVERY_S:
+        waited_s = now - self._judged_at
+        if is_backlog:
+            if waited_s > _BACKLOG_JUDGED_EVERY_S:
+                self._judge_all()
+        elif is_behind:
+            if waited_s > _BEHIND_JUDGED_EVERY_S:
+                self._take_turns(_HIGHEST_COST_S)
+        elif now - newest <= _QUIET_S:
+            self._take_turns(_TURNS_S)
+        else:
             self._judge_all()
         self._rejudge(is_behind=is_behind)
         for partition in self._owned.values():
@@ -168,9 +175,9 @@ class Agents:
             self._flush(number)
         self._judged_at = time.monotonic()
 
-    def _take_turns(self) -> None:
+    def _take_turns(self, within_s: float) -> None:
         """Judge those that have waited longest. The others go next, with what has come by then."""
-        until = time.monotonic() + _TURNS_S
+        until = time.monotonic() + within_s
         waiting = [number for number, each in self._owned.items() if each.has_news_for_rules]
         waiting.sort(key=lambda number: self._turn_at.get(number, 0))
         while waiting and time.monotonic() < until:

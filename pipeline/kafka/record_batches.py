@@ -47,7 +47,7 @@ class BatchReader(PartitionReader):
         super().__init__(connection, wait_ms=wait_ms, may_rest=True)
         self._consumer._fetcher.PartitionRecords = _WholeBatches
         self._wanted_header = wanted_header
-        # When `take` last gave any records, by the monotonic clock.
+        # When `take` last returned, by the monotonic clock, or 0 if it had nothing.
         self.taken_at_s = 0.0
         # Fetched, and not yet given out.
         self._batches: dict[Partition, list[Any]] = {}
@@ -71,13 +71,20 @@ class BatchReader(PartitionReader):
 
     def take(self) -> list[RecordBatch]:
         """Return what was gathered. `positions` then points past it, and past any markers."""
-        if self._batches:
-            self.taken_at_s = time.monotonic()
+        self.taken_at_s = time.monotonic() if self._batches else 0
         share = _TAKEN_BYTES // max(len(self._batches), 1)
         batches = [self._batch(place, share) for place in list(self._batches)]
         for place in self.positions.keys() - self._batches.keys():
             self.positions[place] = max(self.positions[place], self._position(place))
         return [batch for batch in batches if len(batch.offsets)]
+
+    @property
+    def lag(self) -> int:
+        """How many records the partitions had beyond those taken, when they last answered."""
+        ends = (
+            (at, self._consumer.highwater(TopicPartition(*p))) for p, at in self.positions.items()
+        )
+        return sum(end - at for at, end in ends if end)
 
     def is_behind(self, place: Partition) -> bool:
         """Whether the partition had more when it last answered, or has yet to answer."""

@@ -29,8 +29,9 @@ from producers.relay.source_topic import Description, SourceTopic, describe_topi
 log = logging.getLogger(__name__)
 
 _WAIT_S = 0.2
-# Each step has a fixed cost, so a trickle is taken no more often than this.
-_STEP_S = 0.15
+# Each step has a fixed cost here, and several times as much in the agents and the alert consumer.
+# So live steps are spaced by what they take, and grow as the machine gets busy.
+_STEP_SPACING, _LONGEST_STEP_S = 4, 0.8
 # What was fetched during the last step is only the start of what arrived during it.
 _GATHER_S = 0.02
 _GATHER_RECORDS = 20_000
@@ -230,8 +231,11 @@ def _step(
 
 def _gather(reader: BatchReader) -> None:
     """Fetches records. Unless there is a backlog, it waits a moment for more."""
-    is_backlog = reader.has_gathered
+    is_backlog, last_step_s = reader.has_gathered, time.monotonic() - reader.taken_at_s
     count = reader.fetch(0 if is_backlog else _WAIT_S)
-    until = max(time.monotonic() + _GATHER_S, 0 if is_backlog else reader.taken_at_s + _STEP_S)
+    if count and not is_backlog and reader.lag < _GATHER_RECORDS:
+        # Fetching each record as it comes would cost us, and the broker, more than parsing it.
+        time.sleep(max(0, min(_STEP_SPACING * last_step_s, _LONGEST_STEP_S) - last_step_s))
+    until = time.monotonic() + _GATHER_S
     while 0 < count < _GATHER_RECORDS and not reader.is_full and time.monotonic() < until:
         count = reader.fetch(max(0, until - time.monotonic()))

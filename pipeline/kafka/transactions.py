@@ -9,6 +9,7 @@ import ssl
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
@@ -168,11 +169,19 @@ def _client_options(connection: Connection) -> dict[str, Any]:
         options["sasl.username"] = security.username
         options["sasl.password"] = security.password
     if security.ssl_context:
-        trusted = ssl.get_default_verify_paths()
-        options["ssl.ca.location"] = security.ca_file or trusted.cafile or trusted.capath
+        options |= {"ssl.ca.location": security.ca_file} if security.ca_file else _system_trust()
         options["ssl.certificate.location"] = security.cert_file
         options["ssl.key.location"] = security.cert_file and (
             security.key_file or security.cert_file
         )
         options["ssl.key.password"] = security.key_password
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _system_trust() -> dict[str, str | None]:
+    """Python trusts both a file and a folder of authorities, and librdkafka takes one location."""
+    trusted = ssl.get_default_verify_paths()
+    if not (trusted.cafile and trusted.capath):
+        return {"ssl.ca.location": trusted.cafile or trusted.capath}
+    in_file = Path(trusted.cafile).read_text("ascii", errors="ignore")
+    return {"ssl.ca.location": trusted.capath, "ssl.ca.pem": in_file or None}

@@ -11,13 +11,13 @@ import polars as pl
 from consumers.agent.checkpoints import Checkpoint, Checkpoints
 from consumers.agent.stored_events import StoredEvents
 from consumers.common.stale_findings import agent_header, send_findings
-from pipeline.baseline.learner import BaselineLearner
+from pipeline.baseline.learner import FIRST_DAY, BaselineLearner
 from pipeline.engine.closed_days import ClosedDays
 from pipeline.engine.findings import Findings
 from pipeline.engine.open_days import OpenDays, Watermarks
 from pipeline.kafka import audit_batches, envelope
 from pipeline.kafka.progress import Progress, ProgressReporter
-from pipeline.kafka.reader import PartitionReader
+from pipeline.kafka.reader import ExpiredError, PartitionReader
 from pipeline.kafka.services import Services
 from pipeline.model.names import partition_of
 from pipeline.model.times import iso
@@ -54,7 +54,7 @@ class PartitionState:
         self.place = services.place("audit", number)
         self._services = services
         self._reader = reader
-        self._checkpoints = checkpoints
+        self._checkpoints, self._stored = checkpoints, stored
         self._sender = services.sender()
         self._reporter = ProgressReporter(self._sender, services.topics)
         self._count_records = 0
@@ -79,13 +79,9 @@ class PartitionState:
         self.closed = ClosedDays(
             days, lambda: stored.open(number, is_continued=days.marks.is_continued), stored.submit
         )
-        self._saved_offset = saved.next_offset if saved else 0
-        wanted = [(self.place, self._saved_offset)]
-        days.offset = services.start_offsets(reader, wanted)[self.place]
+        days.offset = self._saved_offset = saved.next_offset if saved else 0
         self._saved_progress = self._progress
-        if days.offset > self._saved_offset:
-            # The evidence may have the records that expired.
-            days.rejudge(days.marks.first_held_day)
+        self._pass_deleted()
         # The former owner may have judged this far. Closed days are not judged as of less.
         self._taken_over_at = reader.ends([self.place])[self.place]
         self._note_delivered()
@@ -127,9 +123,14 @@ class PartitionState:
         if self.next_offset >= end:
             return
         self._reader.start_at({self.place: self.next_offset})
-        for record in self._reader.read_to({self.place: end}):
-            self._apply(record.offset, record.value)
-            self._between_steps()
+        try:
+            for record in self._reader.read_to({self.place: end}):
+                self._apply(record.offset, record.value)
+                self._between_steps()
+        except ExpiredError:
+            if not self._pass_deleted():
+                raise
+            self.read_to(end)
         self._days.offset = max(self.next_offset, end)
         self._note_delivered()
 
@@ -197,6 +198,27 @@ class PartitionState:
     @property
     def _progress(self) -> tuple[int, int, int]:
         return self.next_offset, self._days.judged_offset, self.closed.days_judged
+
+    def _pass_deleted(self) -> bool:
+        """Step over the records that we need next and Kafka has deleted. False if there are none.
+
+        An erasure deletes what the owner has saved its state beyond. The state of a worker that
+        was frozen meanwhile is older, and so is any checkpoint that it writes on waking.
+        """
+        days, start = self._days, self._reader.starts([self.place])[self.place]
+        if start <= days.offset:
+            return False
+        if self._stored.covers(self.place.partition, start):
+            log.warning("%s starts at %d, so it is judged from the evidence.", self.place, start)
+            from_day = FIRST_DAY
+        elif self._services.skip_expired:
+            # The evidence may have some of them.
+            from_day = days.marks.first_held_day
+        else:
+            raise ExpiredError(self.place, days.offset)
+        days.offset = start
+        days.rejudge(from_day)
+        return True
 
     def _apply(self, offset: int, value: bytes | None) -> None:
         days = self._days

@@ -63,6 +63,13 @@ class StoredEvents:
             self._found = self.submit(self._look)
             self._look_at = time.monotonic() + _LOOK_EVERY_S
 
+    def covers(self, partition: int, offset: int) -> bool:
+        """Whether the evidence is known to have every record before this one. It waits."""
+        with suppress(StorageError):
+            found = self._thread.submit(self.open, partition, is_continued=False).result()
+            return found.offset >= offset
+        return False
+
     def records(self, place: Partition, start: int, stop: int) -> Iterator[pl.DataFrame]:
         """The events of the records that a snapshot lacks."""
         if start >= stop:

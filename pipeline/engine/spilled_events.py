@@ -32,14 +32,15 @@ class _File:
     """A file that only grows. It is deleted with the last piece that lies in it."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        # A buffer would keep what a full disk refused, and fail again as the file is closed.
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self.size = 0
 
     def append(self, data: memoryview) -> slice:
         self._file.seek(start := self.size)
-        self.size += self._file.write(data)
-        self._file.flush()
+        while self.size - start < data.nbytes:
+            self.size += self._file.write(data.cast("B")[self.size - start :])
         return slice(start, self.size)
 
     def read(self, extent: slice) -> bytes:
@@ -84,8 +85,10 @@ class SpilledEvents:
             file = self.pieces[-1].file if has_room else _File()
             extents = list(map(file.append, data))
         except OSError as error:
+            # Not `gettempdir`, which raises too if no folder takes a file.
+            folder = tempfile.tempdir or "a temporary folder"
             raise StorageError(
-                f"Cannot set events aside in {tempfile.gettempdir()}: {error.strerror}. It needs "
+                f"Cannot set events aside in {folder}: {error.strerror}. It needs "
                 "about 60 bytes for each event of the open days. Free some space, or set TMPDIR."
             ) from None
         self.pieces.append(Piece(*time_span(events), events.height, stored.columns, file, *extents))

@@ -114,7 +114,8 @@ def _changes(activity: Activity, protections: pl.DataFrame) -> pl.DataFrame:
 
 def _roles(changes: pl.DataFrame, activity: Activity) -> pl.Series:
     """For each event that changes a function, what that function then protected data as."""
-    # Polars' `unique` by group keeps the repeats of a long string that was assigned into a series.
+    # Not `scatter`: in polars 2.2, a series that had no text over 12 bytes is still taken to have
+    # none afterwards. `unique` by group then compares where texts lie, and keeps their repeats.
     roles: list[str | None] = [None] * changes.height
     protecting = activity.read_context.protecting_functions
     of_functions = changes.with_row_index().filter(

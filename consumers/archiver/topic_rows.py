@@ -144,11 +144,20 @@ class TopicRows:
 
     def _from_context(self, table: Table) -> Iterator[tuple[pl.DataFrame, int]]:
         feed, name = self._services.context, table.layout.name
-        if name in ("facts", "policies"):
-            for entry in feed.log.between(0, table.offset(table.source(feed.place))):
-                facts = entry.update.facts
-                rows = layouts.fact_rows(facts) if name == "facts" else policy_rows(table, [entry])
-                yield rows, entry.sent_us
+        if name not in ("facts", "policies"):
+            return
+        entries = feed.log.between(0, table.offset(table.source(feed.place)))
+        for entry in entries:
+            facts = entry.update.facts
+            rows = layouts.fact_rows(facts) if name == "facts" else policy_rows(table, [entry])
+            yield rows, entry.sent_us
+        if name == "facts" and entries:
+            # No record holds the repeats and echoes that `new_fact_rows` wrote out.
+            context = feed.log.context_at(entries[-1].position)
+            sent = Context().unknown(fact for entry in entries for fact in entry.update.facts)
+            known_from_us = context.facts_from_us
+            facts = [fact for fact in context.written_out(sent) if fact.time_us >= known_from_us]
+            yield layouts.fact_rows(facts), entries[-1].sent_us
 
     def _from_records(self, table: Table) -> Iterator[tuple[pl.DataFrame, int]]:
         name, services = table.layout.name, self._services

@@ -1,8 +1,11 @@
 """Writes that restate a table are kept packed, and give the answers that their facts would give."""
 
 from random import Random
+from unittest.mock import Mock
 
-from consumers.archiver.topic_rows import new_fact_rows
+import polars as pl
+
+from consumers.archiver.topic_rows import TopicRows, new_fact_rows
 from pipeline.catalog.context import Context
 from pipeline.catalog.echoes import Changes
 from pipeline.checks.common.read_context import ReadContext
@@ -89,6 +92,17 @@ def test_a_late_change_brings_the_echoes_into_the_evidence(tmp_path):
         evidence.facts.append(rows.with_columns(stored_at=from_us(0)), {})
     stored = [fact for fact in layouts.facts_of(evidence.facts.scan()) if fact.kind != "echo"]
     assert sorted(stored) == sorted(WRITES + UNMASKING)
+
+
+def test_a_repair_finds_the_echoes_that_were_written_out():
+    log = ContextLog()
+    for offset, facts in enumerate((packed(WRITES), UNMASKING)):
+        log.take(offset, *Update(facts=facts).records())
+    services = Mock(context=Mock(log=log, latest=log.context_at(2)))
+    table = Mock(layout=layouts.FACTS, offset=lambda _: 2)
+    rows = pl.concat(TopicRows(services, Mock()).rows_for(table))
+    found = {fact for fact in layouts.facts_of(rows.lazy()) if fact.kind != "echo"}
+    assert found == {*WRITES, *UNMASKING}
 
 
 def test_an_erased_writer_is_written_out_under_the_pseudonym():

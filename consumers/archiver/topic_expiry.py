@@ -17,8 +17,7 @@ from pipeline.model.facts import Fact
 def expire_in_topics(services: Services, evidence: Evidence, cutoff_us: int) -> None:
     """Tell the parts what has gone. The next snapshot and the alert consumer then remove it."""
     feed, sender = services.context, services.sender()
-    feed.catch_up()
-    if not feed.log.entries or feed.log.entries[0].sent_us >= cutoff_us:
+    if feed.is_under_hold() or not feed.log.entries or feed.log.entries[0].sent_us >= cutoff_us:
         return
     with PartitionReader(services.connection) as reader:
         alerts = _expired_alerts(evidence, reader, services.place("alerts"), cutoff_us)

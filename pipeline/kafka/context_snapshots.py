@@ -79,6 +79,8 @@ def compact_context(services: Services) -> bool:
     not delete, and writes no further snapshot until it does.
     """
     feed = services.context
+    if feed.is_under_hold():
+        return False
     start = _delete_covered(services)
     to_clear = position_to_clear(feed.log, start)
     if to_clear or _is_due(feed.log, feed.log.position):

@@ -319,6 +319,11 @@ class ContextFeed:
     def is_in_force(self, policy: Policy) -> bool:
         return self.log.policies()[-1:] == [self.as_published(policy)]
 
+    def is_under_hold(self) -> bool:
+        """Whether a legal hold keeps the topics' records. Ask just before deleting any."""
+        self.catch_up()
+        return any(policy.evidence.legal_holds for policy in self.log.policies()[-1:])
+
     def publish(self, sender: Sender, update: Update) -> int:
         """Send an update unless it is empty, wait for Kafka, and return a stamp that covers it."""
         if not (update.facts or update.policy or update.expired):

@@ -15,7 +15,10 @@ from pipeline.privacy.erasures import Erasures
 _NO_LIMIT_MS = 2**62
 _NAMELESS = ("progress",)
 _NOT_CLEARED = "To clear it, lift any legal hold, allow Delete on it, and erase again."
+# An earlier release's topic, which nothing reads or clears.
+_RETIRED = "repairs"
 _REMARKS = {
+    _RETIRED: "An earlier release made it and nothing reads it, so delete the topic.",
     **dict.fromkeys(CLEARED, _NOT_CLEARED),
     "alerts": "The latest revision of each alert has the pseudonym.",
     **dict.fromkeys(
@@ -37,6 +40,8 @@ def in_kafka(services: Services, cleared: Collection[str], now_us: int) -> list[
     """The topics that may hold the name, judged by the settings that they really have."""
     wanted = [role for role in TOPIC_SPECS if role not in (*_NAMELESS, *cleared)]
     with services.connection.admin() as admin:
+        if services.topics[_RETIRED] in admin.list_topics():
+            wanted.append(_RETIRED)
         configs = describe_configs(admin, [services.topics[role] for role in wanted])
     found = []
     for role in wanted:

@@ -46,6 +46,9 @@ def clear_topics(services: Services, erasure: Fact) -> list[str]:
         return min(board.saved_position(part, place) for part in parts)
 
     cleared = ["checkpoints"]
+    # One may have been published since the erasure began.
+    if services.context.is_under_hold():
+        return cleared
     # If the cluster refuses, the erasure's record says how long that topic's records stay.
     for role, before in ends.items():
         unneeded = {place: min(end, saved(role, place)) for place, end in before.items()}

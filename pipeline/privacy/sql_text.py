@@ -27,6 +27,7 @@ _ERROR_KEYS = "error_?message|error|result"
 _CLUES = (
     r"ommand|OMMAND|uery|UERY|tatement|TATEMENT|sql|Sql|SQL|efinition|EFINITION"
     r"|inal_text|INAL_text|nded_text|NDED_text|Text|TEXT|_dashboard|[d_]Dashboard|DASHBOARD"
+    r"|inaltext|ndedtext|ddashboard"
 )
 # Those words are values too, as in `"service_name":"databrickssql"`, so a colon must follow.
 _AFTER_A_KEY = r'\\*(?:u0022|"(?:\s|\\+[nrt])*(?::|,(?:\s|\\+[nrt])*\\*(?:"|u0022)value))'

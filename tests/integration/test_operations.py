@@ -79,6 +79,8 @@ def test_garbage_on_any_topic_is_rejected_and_stops_nobody(
     assert oracle.comparable(run("alerts", "list", *place).json) == oracle.expected(world)
     rejects = Evidence(str(tmp_path / "home/evidence")).rejects.scan().collect()
     expected = {f"{prefix}.{role}/0": 2 * len(garbage) for role in inputs}
+    # There, a record with no value deletes an alert.
+    expected[f"{prefix}.alerts/0"] -= 2
     assert dict(rejects["file"].value_counts().iter_rows()) == expected
 
 

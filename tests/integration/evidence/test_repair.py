@@ -154,8 +154,12 @@ def test_a_repair_does_not_bring_back_an_erased_name(bootstrap, prefix, tmp_path
     )
     where = ("--home", tmp_path / "home", "--bootstrap", bootstrap, "--prefix", prefix)
     assert run("scan", export, *where).status == 0
-    erased = run("evidence", "erase", "eve@x.io", "--yes", *where)
-    assert erased.status == 0, erased
+    # A hold on somebody else keeps the topics' records, with the name in them.
+    (policy := tmp_path / "held.yaml").write_text(
+        "evidence: {legal_holds: [{reason: Suit, principals: [bo@x.io]}]}"
+    )
+    erased = run("evidence", "erase", "eve@x.io", "--yes", "--policy", policy, "--json", *where)
+    assert (erased.status, erased.json["topics_cleared"]) == (0, []), erased
     folder = tmp_path / "home/evidence"
     [pseudonym] = column(Evidence(str(folder)).events, "principal")
     empty(folder, "events")

@@ -45,7 +45,7 @@ def test_an_erasure_names_the_homes_packets_and_says_if_the_next_scan_forgets_it
 
 
 @pytest.mark.parametrize("case", [str.lower, str.upper, str.title])
-@pytest.mark.parametrize("key", ["view_original_text", "expanded_text", "serialized_dashboard"])
+@pytest.mark.parametrize("key", ["view_original_text", "expandedText", "serializedDashboard"])
 def test_sql_goes_whatever_the_case_of_its_key(key, case):
     [stored] = sql_text.records_without_sql(pl.Series([json.dumps({case(key): "select 'x'"})]))
     assert json.loads(stored) == {case(key): sql_text.MARKER}

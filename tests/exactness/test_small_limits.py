@@ -120,9 +120,10 @@ def test_an_append_with_offsets_stores_the_same_rows_and_refuses_a_stale_writer(
 
 def test_what_is_worked_out_from_members_outlasts_other_facts_only():
     first = context(fact("member", "add", "01 09:00", "hr", "eve@x.io"))
-    membership = first.membership
-    tagged = first.extended([fact("owner", "set", "01 10:00", "a.b.c", "hr")])
-    joined = tagged.extended([fact("member", "add", "01 11:00", "hr", "bo@x.io")])
-    assert tagged.membership is membership
-    assert joined.membership is not membership
-    assert first.extended(policy=context(groups={"hr": ["cy"]}).policy).membership is not membership
+    members = first.membership.direct_members("hr")
+    owned = first.extended([fact("owner", "set", "01 10:00", "a.b.c", "hr")])
+    joined = owned.extended([fact("member", "add", "01 11:00", "hr", "bo@x.io")])
+    assert owned.membership.direct_members("hr")["eve@x.io"] is members["eve@x.io"]
+    assert joined.membership.direct_members("hr").keys() == {"eve@x.io", "bo@x.io"}
+    edited = first.extended(policy=context(groups={"hr": ["cy"]}).policy)
+    assert "cy" in edited.membership.direct_members("hr")

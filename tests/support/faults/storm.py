@@ -136,9 +136,12 @@ class Storm:
         end, self._enough = rig.sent() + rows, rig.sent() + rows // 2
         rig.wait_for_holder(part)
         replay = rig.start("replay", export, "--speed", span_s / _FLOW_S)
-        if self._late_facts and (fault.victim == "store" or self._chance.random() < 1 / 4):
+        late = None
+        brings_facts = fault.victim == "store" or self._chance.random() < 1 / 4
+        # A command that starts without a broker gives up.
+        if self._late_facts and brings_facts and fault.victim != "broker":
             # So that the fault strikes while the days that they reach are judged again.
-            rig.start("replay", self._late_facts.popleft()).succeed()
+            late = rig.start("replay", self._late_facts.popleft())
         rig.wait_for(lambda: rig.sent() >= cue or replay.popen.poll(), "events to flow")
         victim = rig.wait_for_holder(part)
         if fault.victim == "broker":
@@ -157,6 +160,8 @@ class Storm:
             if struck:
                 self._follow_up(fault, victim, part, replay)
         replay.succeed()
+        if late:
+            late.succeed()
         return hit
 
     def _strike(self, fault: Fault, victim: Process, replay: Process) -> bool:

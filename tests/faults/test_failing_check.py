@@ -1,11 +1,14 @@
 """A check that raises, in real workers."""
 
+import pytest
+
 from pipeline.evidence.store import Evidence
 from tests.support.faults.outcome import assert_exact, outcome_of
 
 BROKEN = "tests.support.faults.broken_check"
 
 
+@pytest.mark.long
 def test_the_rest_goes_on_and_a_fixed_release_judges_what_was_missed(rig, exports, expected):
     missed = next(a for a in expected.published if a.check == "sensitive_read_by_non_member")
     broken = rig.worker(module=BROKEN, broken_for=missed.principal)

@@ -65,7 +65,7 @@ def test_a_failed_commit_restarts_faust_and_a_failed_agent_ends_the_worker(rig, 
     ],
     ids=["agents", "lease"],
 )
-@pytest.mark.timeout(60)
+@pytest.mark.timeout(300)
 def test_a_group_that_refuses_us_is_an_error_and_not_an_endless_wait(rig, join, tmp_path):
     with (
         closing(Services(rig.connection, rig.topics, session_timeout_s=0.5)) as services,

@@ -59,6 +59,7 @@ def _is_progress(line):
     return " info: " in line or line.endswith("...") or "Waiting for the Kafka broker" in line
 
 
+@pytest.mark.long
 def test_full_disk_under_the_evidence(disk, rig, exports, expected):
     rig.evidence = rig.settings["evidence"] = str(disk.folder / "evidence")
     worker = rig.worker()

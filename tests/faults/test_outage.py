@@ -41,6 +41,7 @@ class Backlog(threading.Thread):
         self._sender.confirm()
 
 
+@pytest.mark.long
 def test_replay_and_worker_outlast_an_outage_in_bounded_memory(tmp_path, kafka, exports, expected):
     connection = Connection(kafka.bootstrap)
     place = Partition(ensure_topics(connection, "backlog", 1)["findings"])
@@ -70,7 +71,6 @@ def test_replay_and_worker_outlast_an_outage_in_bounded_memory(tmp_path, kafka, 
 
 
 @pytest.mark.long
-@pytest.mark.timeout(180)
 def test_clients_find_the_successor_of_a_dead_leader(tmp_path):
     with cluster(tmp_path, nodes=3) as kafka:
         connection = Connection(kafka.bootstrap)

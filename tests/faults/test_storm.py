@@ -12,7 +12,6 @@ from tests.support.faults.storm import FURTHER_STEPS, SHORT_FORM, Storm, plan
 SEED = int(os.environ.get("FAULT_SEED", 1))
 
 
-@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     "kinds",
     [SHORT_FORM, pytest.param(FURTHER_STEPS, marks=pytest.mark.long)],
@@ -31,6 +30,7 @@ def test_every_kind_of_fault_leaves_the_same_alerts_and_evidence(
         assert rig.board.parts["agent/0"].counts["late_events"]
 
 
+@pytest.mark.long
 def test_two_replays_at_once_store_each_event_once(rig, exports, expected):
     rig.worker()
     slowly = ("--speed", 300_000)

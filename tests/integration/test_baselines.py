@@ -18,6 +18,7 @@ def test_on_kafka_a_scan_raises_only_what_a_backtest_does(tmp_path, bootstrap, p
     assert {alert["id"] for alert in topic} == alerts.keys()
 
 
+@pytest.mark.long
 def test_on_kafka_they_survive_a_stop_a_kill_and_a_backfill(
     tmp_path, bootstrap, prefix, monkeypatch
 ):

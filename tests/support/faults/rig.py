@@ -98,6 +98,8 @@ class Launcher:
         self.folder = folder
         self.settings = dict(settings)
         self.processes: list[Process] = []
+        # Called before each check, to replace the workers that had reason to stop.
+        self.supervise: Callable[[], None] = lambda: None
 
     def start(self, *arguments: object, module: str = "auditline", **settings: object) -> Process:
         name = f"{len(self.processes):03}-{arguments[0]}"
@@ -122,6 +124,7 @@ class Launcher:
         return worker
 
     def check(self) -> None:
+        self.supervise()
         for process in self.processes:
             assert process.is_alive or not process.must_live, process.last_output()
 

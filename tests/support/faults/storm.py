@@ -223,6 +223,7 @@ class Storm:
         store = self._store
         assert store
         store.struck.clear()
+        self._rig.supervise = self._replace_those_without_a_store
         if fault == "outage":
             store.choose = lambda *_: "throttled"
         else:
@@ -232,6 +233,13 @@ class Storm:
         store.heal()
         store.withheld.clear()
         return bool(store.struck)
+
+    def _replace_those_without_a_store(self) -> None:
+        """A worker whose store is down exits 3, and whatever runs it starts another."""
+        for place, worker in enumerate(self._fleet):
+            if worker.must_live and worker.popen.poll() == 3 and "the store" in worker.output:
+                worker.must_live = False
+                self._fleet[place] = self._worker(worker.parts)
 
     def _kill_broker(self, is_mid_flight: Callable[[], bool]) -> bool:
         """A lone broker comes straight back. One of several stays down until the next is killed."""

@@ -96,7 +96,7 @@ def _facts(
             yield Fact(kind, "set", time_us, table, subject, value, *origin)
 
 
-def _unpacked(echo: Fact) -> Iterator[Fact]:
+def unpacked(echo: Fact) -> Iterator[Fact]:
     events = (
         (echo.time_us + after_us, event_id, actor)
         for actor, listed in orjson.loads(echo.value)
@@ -118,7 +118,7 @@ def echoes_written_out(facts_of: FactsOfKind, new: Sequence[Fact]) -> list[Fact]
     for table in reached:
         is_renamed = any(name in renamed for name in with_parents(table))
         if is_renamed or any(_is_contradicted(echo, facts_of) for echo in echoes[table]):
-            found += (fact for echo in echoes[table] for fact in _unpacked(echo))
+            found += (fact for echo in echoes[table] for fact in unpacked(echo))
     return found
 
 

@@ -10,6 +10,7 @@ import polars as pl
 
 from consumers.alerts.incidents_topic import incident_record
 from pipeline.alerts.incidents import incidents_of
+from pipeline.catalog.echoes import unpacked
 from pipeline.evidence import layouts
 from pipeline.evidence.store import Evidence
 from pipeline.kafka.reader import Partition, PartitionReader
@@ -53,12 +54,18 @@ def outcome_of(rig: Rig) -> Outcome:
         incidents = {record.key: record.value for record in reader.read_all(place)}
     return Outcome(
         events=pl.concat(_hashed_events(evidence, day) for day in evidence.days()),
-        facts=list(layouts.facts_of(evidence.facts.scan())),
+        facts=_with_echoes_unpacked(list(layouts.facts_of(evidence.facts.scan()))),
         published=[Alert.model_validate_json(value) for value in published],
         stored=[alert for alert, _ in layouts.revisions_of(evidence.alerts.scan())],
         reads=[orjson.dumps(row) for p in pieces.values() for row in orjson.loads(p)["reads"]],
         incidents=[value for value in incidents.values() if value],
     )
+
+
+def _with_echoes_unpacked(stored: list[Fact]) -> list[Fact]:
+    """Which echoes are packed together depends on how the exports were divided into loads."""
+    packed = {fact for echo in stored if echo.kind == "echo" for fact in unpacked(echo)}
+    return [*(fact for fact in stored if fact.kind != "echo"), *packed.difference(stored)]
 
 
 def differences(found: Outcome, expected: Outcome) -> dict[str, int]:
